@@ -1,0 +1,186 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// A top-level resource type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub provider: &'static str,
+    pub collection: &'static str,
+}
+
+impl Kind {
+    pub const LOAD_BALANCER: Self = Self::network("loadBalancers");
+    pub const PUBLIC_IP: Self = Self::network("publicIPAddresses");
+    pub const PUBLIC_IP_PREFIX: Self = Self::network("publicIPPrefixes");
+    pub const SECURITY_GROUP: Self = Self::network("networkSecurityGroups");
+    pub const VIRTUAL_NETWORK: Self = Self::network("virtualNetworks");
+    pub const INTERFACE: Self = Self::network("networkInterfaces");
+    pub const PRIVATE_LINK: Self = Self::network("privateLinkServices");
+    pub const ROUTE_TABLE: Self = Self::network("routeTables");
+    pub const VM: Self = Self::compute("virtualMachines");
+    pub const SCALE_SET: Self = Self::compute("virtualMachineScaleSets");
+    pub const AVAILABILITY_SET: Self = Self::compute("availabilitySets");
+
+    const fn network(collection: &'static str) -> Self {
+        Self { provider: "Microsoft.Network", collection }
+    }
+
+    const fn compute(collection: &'static str) -> Self {
+        Self { provider: "Microsoft.Compute", collection }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ResourceGroup {
+    pub subscription: Name,
+    pub name: Name,
+}
+
+impl ResourceGroup {
+    /// The path that lists this group's resources of one kind.
+    pub fn collection(&self, kind: Kind) -> String {
+        let Self { subscription, name } = self;
+        let Kind { provider, collection } = kind;
+        format!(
+            "/subscriptions/{subscription}/resourceGroups/{name}/providers/{provider}/{collection}"
+        )
+    }
+
+    pub fn resource(&self, kind: Kind, name: &str) -> ResourceId {
+        ResourceId(format!("{}/{name}", self.collection(kind)).into())
+    }
+}
+
+/// The path of a resource, compared without case.
+///
+/// [`FromStr`] checks the shape and is for users' text. Deserializing takes whatever Azure sent,
+/// so that one odd reference cannot make a whole resource unreadable.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ResourceId(Name);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} is not of the form /subscriptions/ID/resourceGroups/GROUP/providers/PROVIDER/TYPE/NAME"
+)]
+pub struct InvalidId(String);
+
+/// Segments of a top-level ID, the empty one before the first slash included.
+const TOP_LEVEL_SEGMENTS: usize = 9;
+
+impl ResourceId {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The last segment.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn group(&self) -> ResourceGroup {
+        ResourceGroup { subscription: self.segment(2).into(), name: self.segment(4).into() }
+    }
+
+    /// Whether this is a top-level resource of `kind`.
+    pub fn is(&self, kind: Kind) -> bool {
+        self.is_under(kind) && self.0.split('/').count() == TOP_LEVEL_SEGMENTS
+    }
+
+    /// Whether this is a resource of `kind` or one of its descendants.
+    pub fn is_under(&self, kind: Kind) -> bool {
+        self.segment(6).eq_ignore_ascii_case(kind.provider)
+            && self.segment(7).eq_ignore_ascii_case(kind.collection)
+    }
+
+    pub fn child(&self, collection: &str, name: &str) -> Self {
+        Self(format!("{self}/{collection}/{name}").into())
+    }
+
+    /// The resource that holds this one; `None` at the top level.
+    pub fn parent(&self) -> Option<Self> {
+        let parent = self.0.rsplitn(3, '/').nth(2)?;
+        (parent.split('/').count() >= TOP_LEVEL_SEGMENTS).then(|| Self(parent.into()))
+    }
+
+    pub fn is_inside(&self, ancestor: &Self) -> bool {
+        self.0.as_bytes().get(ancestor.0.len()) == Some(&b'/') && self.0.has_prefix(&ancestor.0)
+    }
+
+    /// The ID without subscription, group and provider, for people: `loadBalancers/kubernetes`.
+    pub fn short(&self) -> &str {
+        self.0.splitn(TOP_LEVEL_SEGMENTS - 1, '/').last().unwrap_or_default()
+    }
+
+    fn segment(&self, index: usize) -> &str {
+        self.0.split('/').nth(index).unwrap_or_default()
+    }
+}
+
+impl FromStr for ResourceId {
+    type Err = InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidId> {
+        let id = Self(text.into());
+        let count = text.split('/').count();
+        let keywords = [(0, ""), (1, "subscriptions"), (3, "resourceGroups"), (5, "providers")];
+        let well_formed = count >= TOP_LEVEL_SEGMENTS
+            && count % 2 == 1
+            && keywords.iter().all(|(at, word)| id.segment(*at).eq_ignore_ascii_case(word))
+            && text.split('/').skip(1).all(|part| !matches!(part, "" | "." | ".."))
+            && !text.contains(char::is_control);
+        if well_formed { Ok(id) } else { Err(InvalidId(text.to_owned())) }
+    }
+}
+
+impl fmt::Display for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+impl fmt::Debug for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BALANCER: &str =
+        "/subscriptions/s/resourceGroups/rg/providers/Microsoft.Network/loadBalancers/lb";
+
+    #[test]
+    fn parts_are_found_whatever_the_case() {
+        let balancer: ResourceId = BALANCER.to_uppercase().parse().unwrap();
+        let pool = BALANCER.parse::<ResourceId>().unwrap().child("backendAddressPools", "p");
+        assert!(balancer.is(Kind::LOAD_BALANCER) && !pool.is(Kind::LOAD_BALANCER));
+        assert_eq!(pool.parent(), Some(balancer.clone()));
+        assert_eq!(balancer.parent(), None);
+        assert_eq!(pool.short(), "loadBalancers/lb/backendAddressPools/p");
+        assert_eq!(balancer.group().resource(Kind::LOAD_BALANCER, "lb"), balancer);
+    }
+
+    #[test]
+    fn a_longer_name_is_not_a_child() {
+        let balancer: ResourceId = BALANCER.parse().unwrap();
+        let twin: ResourceId = format!("{BALANCER}-internal").parse().unwrap();
+        assert!(!twin.child("probes", "p").is_inside(&balancer));
+        assert!(twin.child("probes", "p").is_inside(&twin));
+    }
+
+    #[test]
+    fn malformed_ids_are_refused() {
+        for text in
+            ["", "lb", &BALANCER[1..], &format!("{BALANCER}/probes"), &format!("{BALANCER}/../..")]
+        {
+            assert!(text.parse::<ResourceId>().is_err(), "{text}");
+        }
+    }
+}

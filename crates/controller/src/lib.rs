@@ -1,0 +1,1 @@
+//! The cloud controller: watches Kubernetes and applies plans.

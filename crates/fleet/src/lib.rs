@@ -1,0 +1,1 @@
+//! The machines behind a cluster's Nodes.

@@ -1,0 +1,3 @@
+//! Kubernetes' Azure integration as one binary.
+
+fn main() {}

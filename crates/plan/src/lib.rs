@@ -1,0 +1,1 @@
+//! Every decision Lazuli makes, as pure functions.

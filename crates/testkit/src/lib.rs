@@ -1,0 +1,1 @@
+//! A real API server and a simulated Azure for tests, the demo and the benchmark.

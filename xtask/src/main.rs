@@ -1,0 +1,3 @@
+//! Chores: demo, test and bench.
+
+fn main() {}
