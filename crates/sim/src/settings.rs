@@ -1,0 +1,104 @@
+//! What a user of the simulator can set.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// How the simulated Azure behaves. The defaults are instant operations with Azure's own throttling and limits.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long each long-running operation takes.
+    pub write_duration: Duration,
+    /// Exceptions to `write_duration`, by the last part of the resource type, such as `loadBalancers`.
+    pub durations: BTreeMap<String, Duration>,
+    /// The `Retry-After` sent with a running operation, rounded up to whole seconds.
+    pub retry_after: Option<Duration>,
+    /// Whether Azure's request buckets apply.
+    pub throttle: bool,
+    /// The most items on one page of a list.
+    pub page_size: usize,
+    pub token_lifetime: Duration,
+    /// The only client secret accepted. With `None`, any is.
+    pub client_secret: Option<String>,
+    /// The availability zones of every region.
+    pub zones: Vec<String>,
+    pub limits: Limits,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            write_duration: Duration::ZERO,
+            durations: BTreeMap::new(),
+            retry_after: None,
+            throttle: true,
+            page_size: 1000,
+            token_lifetime: Duration::from_secs(3600),
+            client_secret: None,
+            zones: ["1", "2", "3"].map(String::from).into(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// How long an operation on a resource of this type takes.
+    pub fn duration_of(&self, type_name: &str) -> Duration {
+        let exception =
+            self.durations.iter().find(|(name, _)| name.eq_ignore_ascii_case(type_name));
+        exception.map_or(self.write_duration, |(_, duration)| *duration)
+    }
+}
+
+/// Azure's limits and quotas. Each is the largest count that is still accepted.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub frontends: usize,
+    pub rules: usize,
+    pub basic_frontends: usize,
+    pub basic_rules: usize,
+    pub outbound_rules: usize,
+    /// Load-balancing rules that reach one NIC, over all its pools.
+    pub rules_per_nic: usize,
+    pub pool_members: usize,
+    pub basic_pool_members: usize,
+    /// Pool members times rules, for one frontend.
+    pub backends_per_frontend: usize,
+    /// Pool members times rules, for one load balancer.
+    pub backends_per_load_balancer: usize,
+    pub security_rules: usize,
+    /// Source prefixes in one security group, and likewise destination prefixes.
+    pub security_prefixes: usize,
+    pub routes: usize,
+    /// Public IPs in one subscription.
+    pub public_ips: usize,
+    pub scale_set_instances: usize,
+    /// Machines in one subscription, standing in for the core quota.
+    pub machines: usize,
+    pub tags: usize,
+    pub request_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            frontends: 600,
+            rules: 1500,
+            basic_frontends: 200,
+            basic_rules: 250,
+            outbound_rules: 600,
+            rules_per_nic: 300,
+            pool_members: 5000,
+            basic_pool_members: 300,
+            backends_per_frontend: 10_000,
+            backends_per_load_balancer: 500_000,
+            security_rules: 1000,
+            security_prefixes: 4000,
+            routes: 400,
+            public_ips: 1000,
+            scale_set_instances: 1000,
+            machines: 25_000,
+            tags: 50,
+            request_bytes: 4_194_304,
+        }
+    }
+}
