@@ -1,7 +1,9 @@
 //! Plain Azure data: `azure.json`, resource IDs and resource models. Nothing here does I/O.
 
+pub mod config;
 mod id;
 mod name;
 
+pub use config::{Config, ConfigError, Parsed};
 pub use id::{InvalidId, Kind, ResourceGroup, ResourceId};
 pub use name::Name;
