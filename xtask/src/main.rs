@@ -1,3 +1,22 @@
-//! Chores: demo, test and bench.
+//! Chores, run as `cargo xtask <chore>`.
 
-fn main() {}
+mod servers;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Chores for working on Lazuli")]
+enum Chore {
+    /// Fetch etcd, kube-apiserver and kubectl, and print their folder
+    Servers,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    match Chore::parse() {
+        Chore::Servers => println!("{}", servers::fetch().await?.display()),
+    }
+    Ok(())
+}

@@ -1,1 +1,17 @@
 //! A real API server and a simulated Azure for tests, the demo and the benchmark.
+//!
+//! Everything listens on loopback, and ends when its value is dropped.
+
+mod api_server;
+mod objects;
+mod pki;
+mod port;
+mod process;
+pub mod servers;
+mod wait;
+
+pub use api_server::ApiServer;
+pub use objects::{addresses, load_balancer};
+pub use port::free_port;
+pub use process::Process;
+pub use wait::{eventually, eventually_within};

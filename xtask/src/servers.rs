@@ -1,0 +1,132 @@
+//! Fetches pinned builds of etcd, kube-apiserver and kubectl from conda-forge.
+
+use std::env::consts::{ARCH, OS};
+use std::fs::{self, File};
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rattler_conda_types::{Channel, ChannelConfig};
+use testkit::servers::{self, OVERRIDE};
+
+/// The variable that names another channel with the same packages, such as a mirror's URL.
+const MIRROR: &str = "LAZULI_CONDA_CHANNEL";
+
+struct Package {
+    binary: &'static str,
+    file: &'static str,
+    sha256: &'static str,
+}
+
+/// For Linux on x86-64. The folder's name in `testkit::servers` changes with these.
+const PACKAGES: [Package; 3] = [
+    Package {
+        binary: "etcd",
+        file: "linux-64/etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    },
+    Package {
+        binary: "kube-apiserver",
+        file: "linux-64/kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    },
+    Package {
+        binary: "kubectl",
+        file: "linux-64/kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    },
+];
+
+/// Returns the folder with the binaries, after downloading those that it lacks.
+pub async fn fetch() -> Result<PathBuf> {
+    if let Some(folder) = servers::chosen() {
+        servers::locate("etcd")?;
+        servers::locate("kube-apiserver")?;
+        return Ok(folder);
+    }
+    ensure!(
+        (OS, ARCH) == ("linux", "x86_64"),
+        "no servers are pinned for {OS} on {ARCH}: set {OVERRIDE} to a folder with etcd, kube-apiserver and kubectl"
+    );
+    let folder = servers::cache()?;
+    fs::create_dir_all(&folder).with_context(|| format!("creating {}", folder.display()))?;
+    // A second run waits here, then finds the work done.
+    let lock = File::create(folder.join(".lock"))?;
+    lock.lock()?;
+    for package in PACKAGES.iter().filter(|package| !folder.join(package.binary).is_file()) {
+        eprintln!("Fetching {}", package.file);
+        let archive = download(package).await.with_context(|| {
+            format!(
+                "fetching {} (set {MIRROR} to use a mirror, or {OVERRIDE} to use your own)",
+                package.file
+            )
+        })?;
+        install(package, &archive, &folder)
+            .with_context(|| format!("installing {}", package.file))?;
+    }
+    Ok(folder)
+}
+
+async fn download(package: &Package) -> Result<Vec<u8>> {
+    let name = std::env::var(MIRROR).unwrap_or_else(|_| "conda-forge".to_owned());
+    let channel =
+        Channel::from_str(name, &ChannelConfig::default_with_root_dir(std::env::current_dir()?))?;
+    let client = reqwest::Client::builder().read_timeout(Duration::from_secs(120)).build()?;
+    let reply = client.get(channel.base_url.url().join(package.file)?).send().await?;
+    Ok(reply.error_for_status()?.bytes().await?.into())
+}
+
+/// Verifies the archive and puts its binary in `folder`, whole or not at all.
+fn install(package: &Package, archive: &[u8], folder: &Path) -> Result<()> {
+    let found = sha256(archive);
+    ensure!(found == package.sha256, "its SHA-256 is {found}, not {}", package.sha256);
+    let partial = folder.join(".partial");
+    if package.file.ends_with(".tar.bz2") {
+        unpack(bzip2::read::BzDecoder::new(archive), package.binary, &partial)?;
+    } else {
+        // A `.conda` file is a zip that holds the files in `pkg-{its own stem}.tar.zst`.
+        let stem = Path::new(package.file).file_stem().unwrap_or_default().display();
+        let mut zip = zip::ZipArchive::new(Cursor::new(archive))?;
+        unpack(
+            zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?,
+            package.binary,
+            &partial,
+        )?;
+    }
+    File::open(&partial)?.sync_all()?;
+    Ok(fs::rename(partial, folder.join(package.binary))?)
+}
+
+fn unpack(tarball: impl Read, binary: &str, target: &Path) -> Result<()> {
+    let wanted = Path::new("bin").join(binary);
+    for entry in tar::Archive::new(tarball).entries()? {
+        let mut entry = entry?;
+        if entry.path()? == wanted {
+            entry.unpack(target)?;
+            return Ok(());
+        }
+    }
+    bail!("it has no {}", wanted.display())
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_archive_with_another_hash_installs_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = install(&PACKAGES[0], b"not etcd", folder.path()).unwrap_err().to_string();
+        assert!(error.contains(PACKAGES[0].sha256), "{error}");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
