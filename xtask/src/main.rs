@@ -14,6 +14,7 @@ enum Chore {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange; downloads are checked by hash")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match Chore::parse() {
         Chore::Servers => println!("{}", servers::fetch().await?.display()),

@@ -3,15 +3,19 @@
 //! Everything listens on loopback, and ends when its value is dropped.
 
 mod api_server;
+mod controller;
 mod objects;
 mod pki;
 mod port;
 mod process;
 pub mod servers;
 mod wait;
+mod world;
 
 pub use api_server::ApiServer;
+pub use controller::{Controller, Launch};
 pub use objects::{addresses, load_balancer};
 pub use port::free_port;
 pub use process::Process;
 pub use wait::{eventually, eventually_within};
+pub use world::World;

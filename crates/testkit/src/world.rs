@@ -1,0 +1,83 @@
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::Value;
+use sim::cluster::Cluster;
+use sim::{Call, CallKind, Settings, Sim};
+
+use crate::{ApiServer, Controller, Launch};
+
+/// A cluster on a simulated Azure: all that a controller needs around it.
+pub struct World {
+    pub api: ApiServer,
+    pub sim: Sim,
+    pub server: sim::Server,
+}
+
+impl World {
+    /// Three Nodes in the scale set `pool`, on an Azure whose writes are instant.
+    pub async fn start() -> Result<Self> {
+        Self::start_with(Settings::default(), &Cluster::new().scale_set("pool", 3)).await
+    }
+
+    /// Seeds the simulator with the cluster's resources and registers its Nodes.
+    pub async fn start_with(settings: Settings, cluster: &Cluster) -> Result<Self> {
+        let api = ApiServer::start().await?;
+        for node in cluster.nodes() {
+            api.apply_node(node).await?;
+        }
+        let sim = Sim::new(settings);
+        sim.seed(cluster.resources())?;
+        let server = sim.serve((Ipv4Addr::LOCALHOST, 0).into()).await?;
+        let world = Self { api, sim, server };
+        fs::write(world.ca_file(), world.server.ca_pem())?;
+        world.edit_cloud_config(|_| {})?;
+        Ok(world)
+    }
+
+    /// The path of `azure.json`.
+    pub fn cloud_config(&self) -> PathBuf {
+        self.api.folder().join("azure.json")
+    }
+
+    /// Writes `azure.json` anew: the simulator's own, with this one edit.
+    pub fn edit_cloud_config(&self, edit: impl FnOnce(&mut Value)) -> Result<()> {
+        let mut config = self.server.cloud_config();
+        edit(&mut config);
+        Ok(fs::write(self.cloud_config(), format!("{config:#}\n"))?)
+    }
+
+    /// The path of the simulator's certificate authority.
+    pub fn ca_file(&self) -> PathBuf {
+        self.api.folder().join("azure-ca.pem")
+    }
+
+    /// The standard way to start `binary` here, to adjust before starting it.
+    pub fn launch(&self, binary: impl AsRef<Path>) -> Launch {
+        Launch {
+            binary: binary.as_ref().to_owned(),
+            subcommand: Some("controller"),
+            cloud_config: self.cloud_config(),
+            kubeconfig: self.api.kubeconfig().to_owned(),
+            ca_file: self.ca_file(),
+            log_folder: self.api.folder().to_owned(),
+            flags: Vec::new(),
+        }
+    }
+
+    /// Starts `lazuli controller` with these extra flags, and waits until it is ready.
+    pub async fn start_controller(
+        &self,
+        binary: impl AsRef<Path>,
+        flags: &[&str],
+    ) -> Result<Controller> {
+        self.launch(binary).flags(flags).start().await
+    }
+
+    /// The writes that Azure has been sent, accepted or not.
+    pub fn writes(&self) -> Vec<Call> {
+        self.sim.calls().into_iter().filter(|call| call.kind == CallKind::Write).collect()
+    }
+}
