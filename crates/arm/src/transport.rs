@@ -1,0 +1,111 @@
+//! The one place where bytes leave the process.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::endpoint::is_loopback;
+use crate::{Error, Result};
+
+/// ARM's own limit on a reply is 8 MB.
+pub const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type TransportError = Box<dyn std::error::Error + Send + Sync>;
+pub type TransportResult = std::result::Result<Response<Bytes>, TransportError>;
+pub type TransportFuture<'a> = Pin<Box<dyn Future<Output = TransportResult> + Send + 'a>>;
+
+/// One exchange: no retry and no redirect. Any `Fn(Request<Bytes>) -> impl Future` is one.
+pub trait Transport: Send + Sync {
+    fn send(&self, request: Request<Bytes>) -> TransportFuture<'_>;
+}
+
+impl<F, R> Transport for F
+where
+    F: Fn(Request<Bytes>) -> R + Send + Sync,
+    R: Future<Output = TransportResult> + Send + 'static,
+{
+    fn send(&self, request: Request<Bytes>) -> TransportFuture<'_> {
+        Box::pin(self(request))
+    }
+}
+
+/// The real network. It obeys `SSL_CERT_FILE`, `SSL_CERT_DIR`, `HTTPS_PROXY` and `NO_PROXY`.
+pub struct HttpTransport {
+    proxied: reqwest::Client,
+    direct: reqwest::Client,
+}
+
+impl HttpTransport {
+    /// Trusts the system's certificate authorities.
+    pub fn new() -> Result<Self> {
+        let found = rustls_native_certs::load_native_certs();
+        match found.errors.first() {
+            Some(error) if found.certs.is_empty() => {
+                Err(Error::refused(format!("cannot load the trusted certificates: {error}")))
+            }
+            _ => Self::with_roots(found.certs),
+        }
+    }
+
+    /// Trusts only the authorities in `pem`.
+    pub fn trusting(pem: &str) -> Result<Self> {
+        let roots: std::result::Result<_, _> =
+            CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+        Self::with_roots(roots.map_err(Error::refused)?)
+    }
+
+    fn with_roots(certificates: Vec<CertificateDer<'static>>) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        #[expect(deprecated, reason = "the alternative, aws-lc, is a heavy C build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::refused)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let builder = || {
+            reqwest::Client::builder()
+                .tls_backend_preconfigured(tls.clone())
+                .redirect(reqwest::redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(CONNECT_TIMEOUT)
+        };
+        Ok(Self {
+            proxied: builder().build().map_err(Error::refused)?,
+            direct: builder().no_proxy().build().map_err(Error::refused)?,
+        })
+    }
+
+    async fn exchange(&self, request: Request<Bytes>) -> TransportResult {
+        let request = reqwest::Request::try_from(request).map_err(reqwest::Error::without_url)?;
+        // A proxy would reach its own machine's metadata, or its own loopback.
+        let local = request.headers().contains_key("metadata") || is_loopback(request.url());
+        let client = if local { &self.direct } else { &self.proxied };
+        let mut reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(format!("the reply is larger than {MAX_REPLY_BYTES} bytes").into());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let mut response = Response::new(Bytes::from(body));
+        *response.status_mut() = reply.status();
+        *response.headers_mut() = std::mem::take(reply.headers_mut());
+        Ok(response)
+    }
+}
+
+impl Transport for HttpTransport {
+    fn send(&self, request: Request<Bytes>) -> TransportFuture<'_> {
+        Box::pin(self.exchange(request))
+    }
+}
