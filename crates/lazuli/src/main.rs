@@ -1,3 +1,83 @@
 //! Kubernetes' Azure integration as one binary.
 
-fn main() {}
+mod controller;
+mod logging;
+mod simulate;
+mod values;
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Kubernetes' Azure integration as one binary
+#[derive(Parser)]
+#[command(name = "lazuli", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Controller(Box<controller::Flags>),
+    /// Run a simulated Azure Resource Manager
+    Sim(simulate::Flags),
+}
+
+fn main() -> ExitCode {
+    let outcome = match parse(std::env::args_os().collect()) {
+        Command::Controller(flags) if flags.asks_for_version() => {
+            println!("lazuli {}", env!("CARGO_PKG_VERSION"));
+            Ok(())
+        }
+        Command::Controller(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(controller::run(*flags))
+        }
+        Command::Sim(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(simulate::run(flags))
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Started under the name of a program that it replaces, the binary is that program.
+fn parse(arguments: Vec<OsString>) -> Command {
+    match arguments.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
+        Some("cloud-controller-manager") => Command::Controller(Parser::parse_from(arguments)),
+        _ => Cli::parse_from(arguments).command,
+    }
+}
+
+/// Runs `work` until it fails, or until SIGTERM or SIGINT.
+fn until_stopped(work: impl Future<Output = Result<Infallible>>) -> Result<()> {
+    // The work is waiting on the network. A thread for each core of a large node would only cost memory.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let signal = tokio::select! {
+            Err(error) = work => return Err(error),
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        };
+        tracing::info!(signal, "stopped");
+        Ok(())
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use http::{Request, header};
 use kube::client::Body;
 
-use crate::{Process, free_port};
+use crate::{ApiServer, Process, free_port};
 
 /// How to start a controller. Edit the fields for what flags cannot express.
 #[derive(Clone, Debug)]
@@ -19,12 +19,28 @@ pub struct Launch {
     /// The simulator's certificate authority.
     pub ca_file: PathBuf,
     pub log_folder: PathBuf,
-    /// These follow the standard ones. A later value wins, but `--controllers` adds to the list, where the first
-    /// mention wins: so one given here replaces the standard one.
+    /// These follow the standard ones and override them, `--controllers` included.
     pub flags: Vec<String>,
 }
 
 impl Launch {
+    pub fn new(
+        binary: impl AsRef<Path>,
+        api: &ApiServer,
+        cloud_config: PathBuf,
+        ca_file: PathBuf,
+    ) -> Self {
+        Self {
+            binary: binary.as_ref().to_owned(),
+            subcommand: Some("controller"),
+            cloud_config,
+            kubeconfig: api.kubeconfig().to_owned(),
+            ca_file,
+            log_folder: api.folder().to_owned(),
+            flags: Vec::new(),
+        }
+    }
+
     #[must_use]
     pub fn flags(mut self, flags: &[&str]) -> Self {
         self.flags.extend(flags.iter().map(ToString::to_string));
@@ -34,6 +50,7 @@ impl Launch {
     /// Starts the process with a command line that upstream takes too, and does not wait for it.
     pub fn spawn(&self) -> Result<Controller> {
         let port = free_port()?;
+        // A second `--controllers` would add to the list, not replace it.
         let own_controllers = self.flags.iter().any(|flag| flag.starts_with("--controllers"));
         let mut command = Command::new(&self.binary);
         // The user's credentials and proxies must not reach a controller under test.

@@ -48,6 +48,21 @@ impl ApiServer {
         applied.with_context(|| format!("applying {} {name}", kind.kind))
     }
 
+    /// Gives a ServiceAccount these RBAC rules throughout the cluster, in place of any granted before.
+    pub async fn grant(&self, namespace: &str, account: &str, rules: Value) -> Result<()> {
+        let (version, name) = ("rbac.authorization.k8s.io/v1", format!("{namespace}-{account}"));
+        let metadata = json!({ "name": name });
+        self.apply(json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules })).await?;
+        let binding = json!({
+            "apiVersion": version,
+            "kind": "ClusterRoleBinding",
+            "metadata": metadata,
+            "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name },
+            "subjects": [{ "kind": "ServiceAccount", "namespace": namespace, "name": account }],
+        });
+        self.apply(binding).await.map(drop)
+    }
+
     /// Creates a Node, or updates it, with the status in the manifest.
     pub async fn apply_node(&self, manifest: Value) -> Result<()> {
         let status = json!({ "status": manifest["status"] });

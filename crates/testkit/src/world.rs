@@ -56,15 +56,7 @@ impl World {
 
     /// The standard way to start `binary` here, to adjust before starting it.
     pub fn launch(&self, binary: impl AsRef<Path>) -> Launch {
-        Launch {
-            binary: binary.as_ref().to_owned(),
-            subcommand: Some("controller"),
-            cloud_config: self.cloud_config(),
-            kubeconfig: self.api.kubeconfig().to_owned(),
-            ca_file: self.ca_file(),
-            log_folder: self.api.folder().to_owned(),
-            flags: Vec::new(),
-        }
+        Launch::new(binary, &self.api, self.cloud_config(), self.ca_file())
     }
 
     /// Starts `lazuli controller` with these extra flags, and waits until it is ready.

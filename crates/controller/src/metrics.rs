@@ -1,0 +1,57 @@
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Label = [(&'static str, &'static str); 1];
+
+/// The controllers' metrics. They outlive a reload of the configuration.
+#[derive(Clone)]
+pub struct Metrics {
+    durations: Family<Label, Histogram, fn() -> Histogram>,
+    failures: Family<Label, Counter>,
+    services: Family<Label, Gauge>,
+    plans: Counter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.25, 2.0, 13))),
+            failures: Family::default(),
+            services: Family::default(),
+            plans: Counter::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register(
+            "cloudprovider_azure_op_duration_seconds",
+            "Time from seeing a change until Azure confirmed it",
+            self.durations.clone(),
+        );
+        registry.register("cloudprovider_azure_op_failure_count", "Changes that were refused", self.failures.clone());
+        registry.register("lazuli_services", "Services by outcome", self.services.clone());
+        registry.register("lazuli_plans", "Plans made for the cluster's Services", self.plans.clone());
+    }
+
+    pub(crate) fn finished(&self, request: &'static str, took: Duration) {
+        self.durations.get_or_create(&[("request", request)]).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn failed(&self, request: &'static str) {
+        self.failures.get_or_create(&[("request", request)]).inc();
+    }
+
+    pub(crate) fn planned(&self, services: impl IntoIterator<Item = (&'static str, usize)>) {
+        self.plans.inc();
+        for (outcome, count) in services {
+            self.services.get_or_create(&[("outcome", outcome)]).set(count as i64);
+        }
+    }
+}

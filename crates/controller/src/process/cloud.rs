@@ -1,0 +1,117 @@
+//! Turns versions of `azure.json` into clients.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use azure::{Config, Parsed};
+use futures::stream::{BoxStream, StreamExt};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
+use super::gate::Gate;
+use super::source::{self, Source, Version};
+
+/// How soon a valid configuration is tried again when no client could be made from it.
+const RETRY: Duration = Duration::from_secs(10);
+
+/// A configuration and its client. `disableCloudProvider` gives none.
+#[derive(Clone)]
+pub struct Cloud {
+    pub config: Arc<Config>,
+    pub arm: arm::Client,
+}
+
+/// Reports a broken file before anything else is tried.
+pub fn check_file(source: &Source) -> Result<()> {
+    if let Source::File(path) = source {
+        parse(source, source::read_file(path))?;
+    }
+    Ok(())
+}
+
+fn parse(source: &Source, version: Version) -> Result<Parsed> {
+    let parsed = version
+        .map_err(Error::msg)
+        .and_then(|text| Ok(Config::parse(&text, &|name| std::env::var(name).ok())?));
+    parsed.with_context(|| format!("cannot use {source}"))
+}
+
+pub struct Loader {
+    source: Source,
+    versions: BoxStream<'static, Version>,
+    metrics: arm::Metrics,
+    gate: Gate,
+    in_force: Option<Arc<Config>>,
+}
+
+impl Loader {
+    pub fn new(source: Source, client: kube::Client, metrics: arm::Metrics, gate: Gate) -> Self {
+        Self { versions: source.versions(client), source, metrics, gate, in_force: None }
+    }
+
+    /// The configuration to start with.
+    pub async fn first(&mut self) -> Result<Option<Cloud>> {
+        let config = self.next().await?;
+        self.connect(config).await
+    }
+
+    /// Publishes each new configuration that works. One that does not is logged, and changes nothing.
+    pub async fn follow(mut self, publish: watch::Sender<Option<Cloud>>) -> Result<Infallible> {
+        let keep = |error| error!("keeping the configuration in force: {error:#}");
+        let mut to_retry: Option<Arc<Config>> = None;
+        loop {
+            let config = match to_retry.take() {
+                Some(config) => tokio::select! {
+                    newer = self.next() => newer,
+                    () = sleep(RETRY) => Ok(config),
+                },
+                None => self.next().await,
+            };
+            match config {
+                Err(error) => keep(error),
+                Ok(config) if self.in_force.as_ref() == Some(&config) => {
+                    info!("the configuration means the same as before")
+                }
+                Ok(config) => match self.connect(config.clone()).await {
+                    Ok(cloud) => drop(publish.send_replace(cloud)),
+                    Err(error) => {
+                        keep(error);
+                        to_retry = Some(config);
+                    }
+                },
+            }
+        }
+    }
+
+    /// Safe to cancel.
+    async fn next(&mut self) -> Result<Arc<Config>> {
+        let Some(version) = self.versions.next().await else { return std::future::pending().await };
+        let Parsed { config, warnings } = parse(&self.source, version)?;
+        for warning in warnings {
+            warn!("{}: {warning}", self.source);
+        }
+        Ok(Arc::new(config))
+    }
+
+    async fn connect(&mut self, config: Arc<Config>) -> Result<Option<Cloud>> {
+        let mut cloud = None;
+        if !config.disabled {
+            let gate = self.gate.clone();
+            let options = arm::Options {
+                metrics: self.metrics.clone(),
+                write_gate: Some(Arc::new(move || gate.is_open())),
+                ..Default::default()
+            };
+            let arm = arm::Client::connect(&config, options)
+                .await
+                .with_context(|| format!("cannot use {}", self.source))?;
+            cloud = Some(Cloud { config: config.clone(), arm });
+        }
+        info!("loaded {}", self.source);
+        self.in_force = Some(config);
+        Ok(cloud)
+    }
+}

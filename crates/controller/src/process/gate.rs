@@ -1,0 +1,65 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::time::Instant;
+
+/// Whether this process may write now.
+///
+/// It closes by the clock alone, so neither a hung renewal nor a paused process can keep it open.
+#[derive(Clone)]
+pub struct Gate(Arc<Mutex<State>>);
+
+#[derive(Clone, Copy)]
+enum State {
+    Closed,
+    OpenUntil(Instant),
+    AlwaysOpen,
+}
+
+impl Gate {
+    pub fn closed() -> Self {
+        Self(Arc::new(Mutex::new(State::Closed)))
+    }
+
+    /// The gate of a process that takes part in no election.
+    pub fn always_open() -> Self {
+        Self(Arc::new(Mutex::new(State::AlwaysOpen)))
+    }
+
+    pub fn is_open(&self) -> bool {
+        match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            State::Closed => false,
+            State::OpenUntil(deadline) => Instant::now() < deadline,
+            State::AlwaysOpen => true,
+        }
+    }
+
+    pub fn open_until(&self, deadline: Instant) {
+        self.set(State::OpenUntil(deadline));
+    }
+
+    pub fn close(&self) {
+        self.set(State::Closed);
+    }
+
+    fn set(&self, state: State) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = state;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_closes_at_the_deadline_with_nobody_closing_it() {
+        let gate = Gate::closed();
+        assert!(!gate.is_open());
+        gate.open_until(Instant::now() + Duration::from_secs(10));
+        tokio::time::advance(Duration::from_millis(9999)).await;
+        assert!(gate.is_open());
+        tokio::time::advance(Duration::from_millis(1)).await;
+        assert!(!gate.is_open());
+    }
+}

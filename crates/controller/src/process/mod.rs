@@ -1,0 +1,126 @@
+//! The process around the controllers: configuration, leader election and the HTTPS endpoints.
+
+mod cloud;
+mod election;
+mod gate;
+mod https;
+mod kubernetes;
+mod pace;
+mod readiness;
+mod source;
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use anyhow::{Result, bail};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+pub use self::election::ElectionSettings;
+pub use self::https::{Certificate, HttpsSettings};
+pub use self::kubernetes::KubeSettings;
+pub use self::pace::Rate;
+pub use self::source::Source;
+
+use self::cloud::{Cloud, Loader};
+use self::election::Elector;
+use self::gate::Gate;
+use self::readiness::Readiness;
+use crate::{Context, Metrics, Options};
+
+/// Everything that the command line decides.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub options: Options,
+    pub source: Source,
+    /// Whether a changed configuration restarts the controllers.
+    pub reload: bool,
+    pub kube: KubeSettings,
+    pub election: Option<ElectionSettings>,
+    pub https: Option<HttpsSettings>,
+}
+
+/// Runs until the start fails or the lease is lost. Dropping the future stops everything.
+pub async fn run(settings: Settings) -> Result<Infallible> {
+    cloud::check_file(&settings.source)?;
+    let gate = if settings.election.is_some() { Gate::closed() } else { Gate::always_open() };
+    let readiness = Readiness::default();
+    // Leases, reviews and the Secret use this client, which no rate limit holds up.
+    let direct = kubernetes::connect(&settings.kube).await?;
+    if let Some(selector) = &settings.options.node_selector {
+        kubernetes::check_node_selector(&direct, selector).await?;
+    }
+
+    let mut registry = Registry::default();
+    let metrics = Metrics::default();
+    metrics.register(&mut registry);
+    let arm_metrics = arm::Metrics::default();
+    arm_metrics.register(&mut registry);
+    let elector = settings
+        .election
+        .map(|election| Elector::new(direct.clone(), election, gate.clone(), &mut registry));
+
+    // These are tasks of their own, so that a busy controller delays neither a probe nor a renewal.
+    let mut tasks = JoinSet::new();
+    if let Some(https) = settings.https {
+        tasks.spawn(
+            https::Server::bind(https, direct.clone(), registry, readiness.clone())?.serve(),
+        );
+    }
+
+    // A standby loads the configuration too: it fails as early as a leader would, and takes over sooner.
+    let mut loader = Loader::new(settings.source, direct.clone(), arm_metrics, gate.clone());
+    let (publish, clouds) = watch::channel(loader.first().await?);
+    if settings.reload {
+        tasks.spawn(loader.follow(publish));
+    } else {
+        drop(loader);
+    }
+
+    if let Some(mut elector) = elector {
+        readiness.reset(true);
+        elector.acquire().await;
+        tasks.spawn(elector.hold());
+    }
+
+    let kube = kubernetes::restrain(direct, settings.kube.rate, gate);
+    let context = |cloud: Cloud| Context {
+        kube: kube.clone(),
+        arm: cloud.arm,
+        config: cloud.config,
+        options: settings.options.clone(),
+        metrics: metrics.clone(),
+        ready: readiness.reset(false),
+    };
+    tokio::select! {
+        biased;
+        Some(ended) = tasks.join_next() => ended?,
+        ended = supervise(clouds, context, &readiness) => ended,
+    }
+}
+
+/// Runs the controllers with the newest configuration.
+async fn supervise(
+    mut clouds: watch::Receiver<Option<Cloud>>,
+    context: impl Fn(Cloud) -> Context,
+    readiness: &Readiness,
+) -> Result<Infallible> {
+    loop {
+        let cloud = clouds.borrow_and_update().clone();
+        let controllers = async {
+            let Some(cloud) = cloud else {
+                warn!("disableCloudProvider is set: no controller runs");
+                readiness.reset(true);
+                return pending().await;
+            };
+            info!("starting the controllers");
+            crate::run(context(cloud)).await;
+        };
+        tokio::select! {
+            Ok(()) = clouds.changed() => info!("the configuration changed: stopping the controllers"),
+            () = controllers => bail!("the controllers stopped"),
+        }
+    }
+}
