@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use http::Method;
 
+use crate::exchange::Request;
+
 /// What goes wrong, and for which requests.
 ///
 /// ```
@@ -36,7 +38,7 @@ pub enum Effect {
     SlowReply(Duration),
 }
 
-const INJECTED: &str = "A fault was injected into the simulator.";
+pub(crate) const INJECTED: &str = "A fault was injected into the simulator.";
 
 impl Effect {
     pub fn reply(status: u16, code: &str) -> Self {
@@ -77,5 +79,44 @@ impl Fault {
     #[must_use]
     pub fn times(self, times: usize) -> Self {
         Self { times: Some(times), ..self }
+    }
+}
+
+/// The faults in force, oldest first.
+#[derive(Default)]
+pub(crate) struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn on_arrival(&mut self, request: &Request) -> Option<Effect> {
+        self.take(request, false)
+    }
+
+    /// Asked only once a write is accepted, so that a refused one does not use the fault up.
+    pub fn on_operation(&mut self, request: &Request) -> Option<Effect> {
+        self.take(request, true)
+    }
+
+    fn take(&mut self, request: &Request, of_operation: bool) -> Option<Effect> {
+        let fault = self.0.iter_mut().find(|fault| {
+            matches!(fault.effect, Effect::FailOperation { .. } | Effect::SlowOperation(_))
+                == of_operation
+                && fault.times != Some(0)
+                && fault.method.as_ref().is_none_or(|method| *method == request.method)
+                && request.path.key().contains(&fault.path.to_ascii_lowercase())
+                && fault
+                    .body
+                    .as_ref()
+                    .is_none_or(|part| String::from_utf8_lossy(&request.body).contains(part))
+        })?;
+        fault.times = fault.times.map(|times| times - 1);
+        Some(fault.effect.clone())
     }
 }

@@ -1,21 +1,43 @@
-//! A simulated Azure Resource Manager.
+//! A simulated Azure Resource Manager (ARM), with login and instance metadata.
+//!
+//! It works on plain JSON and shares no model with Lazuli's client, so one mistake cannot hide in both. Use it in
+//! process through [`Sim::handle`], or on a socket through [`Sim::serve`]. `docs/simulator.md` lists its behaviour.
 
+mod azure;
 mod calls;
+mod clock;
 pub mod cluster;
+mod control;
+mod exchange;
 mod faults;
+mod groups;
+mod id;
+mod imds;
+mod index;
+mod json;
+mod login;
+mod operations;
+mod providers;
+mod reads;
+mod render;
+mod seeding;
 mod server;
 mod settings;
+mod store;
+mod throttle;
+mod types;
+mod writes;
 
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
 use serde_json::Value;
 
+use azure::Azure;
 pub use calls::{Call, CallKind};
 pub use faults::{Effect, Fault};
+use id::Id;
 pub use server::Server;
 pub use settings::{Limits, Settings};
 
@@ -37,106 +59,124 @@ pub enum Error {
 #[derive(Clone, Copy, Debug)]
 pub struct LostReply;
 
-/// The resources at the moment a write ended.
-pub struct Snapshot<'a>(&'a BTreeMap<String, Value>);
+/// What is in effect at the moment a write ends: a resource with a running operation shows as it was before it.
+pub struct Snapshot<'a>(&'a store::Store);
 
 impl Snapshot<'_> {
     pub fn get(&self, id: &str) -> Option<Value> {
-        self.0.get(&id.to_lowercase()).cloned()
+        render::settled(self.0, self.0.get(&Id::new(id))?)
     }
 
     pub fn dump(&self) -> Vec<Value> {
-        self.0.values().cloned().collect()
+        self.0.entries().filter_map(|entry| render::settled(self.0, entry)).collect()
     }
 }
 
-type Observer = Box<dyn FnMut(&str, &Snapshot) + Send>;
-
-#[derive(Default)]
-struct State {
-    settings: Settings,
-    resources: BTreeMap<String, Value>,
-    faults: Vec<Fault>,
-    calls: Vec<Call>,
-    observers: Vec<Observer>,
-}
-
-/// One simulated Azure. So far it only holds resources: every request is answered 501.
+/// One simulated Azure. Clones share it.
 #[derive(Clone)]
-pub struct Sim(Arc<Mutex<State>>);
+pub struct Sim(Arc<Mutex<Azure>>);
 
 impl Sim {
     pub fn new(settings: Settings) -> Self {
-        Self(Arc::new(Mutex::new(State { settings, ..State::default() })))
+        Self(Arc::new(Mutex::new(Azure::new(settings))))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Azure> {
+        // Only a caller's closure can panic under the lock, and those run between changes.
+        let mut azure = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        azure.advance();
+        azure
     }
 
     pub fn settings(&self) -> Settings {
         self.lock().settings.clone()
     }
 
-    pub async fn handle(&self, _request: Request<Bytes>) -> Response<Bytes> {
-        let mut response = Response::new(Bytes::new());
-        *response.status_mut() = StatusCode::NOT_IMPLEMENTED;
+    /// Changes the settings for the requests that follow.
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.lock().settings);
+    }
+
+    /// Answers one request. Links in the reply use the scheme and host that the request named.
+    pub async fn handle(&self, request: http::Request<Bytes>) -> http::Response<Bytes> {
+        let (response, delay) = self.lock().answer(&exchange::Request::new(request));
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         response
     }
 
+    /// A valid access token, without logging in.
+    pub fn token(&self) -> String {
+        self.lock().issue_token("local")
+    }
+
+    /// Invalidates every token issued so far.
+    pub fn revoke_tokens(&self) {
+        self.lock().tokens.revoke_all();
+    }
+
+    /// Puts resources in unchecked and without defaults, replacing those with the same IDs and creating their groups.
+    /// Back-references are not taken from them: they always follow from the other resources.
     pub fn seed(&self, resources: impl IntoIterator<Item = Value>) -> Result<()> {
-        for resource in resources {
-            let missing = || Error::Seed { id: "a resource".into(), reason: "it has no ID".into() };
-            let id = resource["id"].as_str().ok_or_else(missing)?.to_lowercase();
-            self.lock().resources.insert(id, resource);
-        }
-        Ok(())
+        let resources = resources.into_iter().collect();
+        seeding::seed(&mut self.lock().store, resources)
     }
 
-    /// Returns whether the resource existed.
+    /// Removes a group, resource or child at once, with all below it. Returns whether it existed.
     pub fn remove(&self, id: &str) -> bool {
-        self.lock().resources.remove(&id.to_lowercase()).is_some()
+        let azure = &mut *self.lock();
+        seeding::remove(&mut azure.store, &azure.settings, &Id::new(id))
     }
 
+    /// A resource or child as GET shows it, a machine with its instance view.
     pub fn get(&self, id: &str) -> Option<Value> {
-        Snapshot(&self.lock().resources).get(id)
+        render::get(&self.lock().store, &Id::new(id))
     }
 
+    /// Every resource as [`Sim::get`] shows it, ordered by ID.
     pub fn dump(&self) -> Vec<Value> {
-        Snapshot(&self.lock().resources).dump()
+        let store = &self.lock().store;
+        store.entries().map(|entry| render::resource(store, entry)).collect()
     }
 
-    /// Returns whether the resource exists.
+    /// Changes a resource or child as someone else would, unchecked, and moves its ETag. Returns whether it exists.
+    /// `edit` must not call the simulator.
     pub fn edit(&self, id: &str, edit: impl FnOnce(&mut Value)) -> bool {
-        self.lock().resources.get_mut(&id.to_lowercase()).map(edit).is_some()
+        seeding::edit(&mut self.lock().store, &Id::new(id), edit)
     }
 
     pub fn calls(&self) -> Vec<Call> {
-        self.lock().calls.clone()
+        self.lock().calls.iter().cloned().collect()
     }
 
     pub fn clear_calls(&self) {
         self.lock().calls.clear();
     }
 
+    /// Whether no operation is running.
     pub fn is_idle(&self) -> bool {
-        true
+        self.lock().operations.is_idle()
     }
 
-    /// Calls `observer` with the written resource's ID and the state, each time a write ends.
+    /// Calls `observer` with the written resource's ID and the state, for each write that ends, in order.
+    ///
+    /// Operations end when the simulator is next used, so call [`Sim::is_idle`] before judging what was observed.
+    /// `observer` must not call the simulator. Behind a [`Server`] its panic only closes a connection: collect
+    /// findings instead.
     pub fn on_write(&self, observer: impl FnMut(&str, &Snapshot) + Send + 'static) {
         self.lock().observers.push(Box::new(observer));
     }
 
     pub fn inject(&self, fault: Fault) {
-        self.lock().faults.push(fault);
+        self.lock().faults.add(fault);
     }
 
     pub fn clear_faults(&self) {
         self.lock().faults.clear();
     }
 
-    /// Serves ARM and login over TLS at `address`, and instance metadata on a free loopback port.
+    /// Serves ARM, login and `/sim/` over TLS at `address`, and instance metadata on a free loopback port.
     pub async fn serve(&self, address: SocketAddr) -> Result<Server> {
         self.serve_with_imds(address, (Ipv4Addr::LOCALHOST, 0).into()).await
     }

@@ -92,7 +92,10 @@ async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, bound))
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which a local simulator can do without")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, which a local simulator can do without"
+)]
 fn generate_tls(address: SocketAddr) -> Result<(TlsAcceptor, String)> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

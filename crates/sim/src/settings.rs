@@ -14,6 +14,10 @@ pub struct Settings {
     pub retry_after: Option<Duration>,
     /// Whether Azure's request buckets apply.
     pub throttle: bool,
+    /// Whether a write cancels the operation that is running on its resource, instead of being refused.
+    pub supersede: bool,
+    /// Whether a machine that joins or leaves a backend pool moves the load balancer's ETag.
+    pub members_move_etag: bool,
     /// The most items on one page of a list.
     pub page_size: usize,
     pub token_lifetime: Duration,
@@ -31,6 +35,8 @@ impl Default for Settings {
             durations: BTreeMap::new(),
             retry_after: None,
             throttle: true,
+            supersede: false,
+            members_move_etag: false,
             page_size: 1000,
             token_lifetime: Duration::from_secs(3600),
             client_secret: None,
@@ -59,6 +65,7 @@ pub struct Limits {
     pub outbound_rules: usize,
     /// Load-balancing rules that reach one NIC, over all its pools.
     pub rules_per_nic: usize,
+    pub rule_idle_minutes: i64,
     pub pool_members: usize,
     pub basic_pool_members: usize,
     /// Pool members times rules, for one frontend.
@@ -87,6 +94,7 @@ impl Default for Limits {
             basic_rules: 250,
             outbound_rules: 600,
             rules_per_nic: 300,
+            rule_idle_minutes: 100,
             pool_members: 5000,
             basic_pool_members: 300,
             backends_per_frontend: 10_000,

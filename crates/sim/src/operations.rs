@@ -1,0 +1,200 @@
+//! Long-running operations: starting, ending and polling them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::azure::Azure;
+use crate::exchange::{Outcome, Refusal, Reply, Request};
+use crate::id::Id;
+use crate::json::Json;
+use crate::store::{FAILED, SUCCEEDED};
+use crate::types::{self, Style};
+use crate::{Effect, groups};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Put { moves_etag: bool },
+    Delete,
+    DeleteGroup,
+}
+
+/// How long an operation takes and whether it fails, as the settings and faults decide.
+pub struct Pace {
+    duration: Duration,
+    failure: Option<Refusal>,
+}
+
+impl Pace {
+    /// Whether the first reply may already tell of success.
+    pub fn is_instant(&self) -> bool {
+        self.duration.is_zero() && self.failure.is_none()
+    }
+}
+
+struct Operation {
+    resource: Id,
+    work: Work,
+    region: String,
+    /// Stands for the signed parameters of a poll URL, which a client must send back.
+    signature: String,
+    start: Duration,
+    end: Duration,
+    running: bool,
+    /// The status and the error, if it ends badly.
+    failure: Option<(&'static str, Refusal)>,
+}
+
+#[derive(Default)]
+pub struct Operations {
+    all: BTreeMap<String, Operation>,
+    /// Running operations by their end, then in the order they started.
+    due: BTreeMap<(Duration, usize), String>,
+}
+
+impl Operations {
+    pub fn is_idle(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    /// The URL for `Azure-AsyncOperation`.
+    pub fn status_url(&self, request: &Request, name: &str) -> Option<String> {
+        self.url(request, name, "operations")
+    }
+
+    /// The URL for `Location`.
+    pub fn result_url(&self, request: &Request, name: &str) -> Option<String> {
+        match types::of(&self.all.get(name)?.resource).style() {
+            Style::Compute => Some(format!("{}&monitor=true", self.status_url(request, name)?)),
+            _ => self.url(request, name, "operationResults"),
+        }
+    }
+
+    fn url(&self, request: &Request, name: &str, collection: &str) -> Option<String> {
+        let Operation { resource, region, signature, .. } = self.all.get(name)?;
+        let place = match types::of(resource).name().split_once('/') {
+            Some((provider, _)) => format!("providers/{provider}/locations/{region}/{collection}"),
+            None => "operationresults".into(),
+        };
+        let (origin, subscription, version) =
+            (&request.origin, resource.subscription(), request.query.get("api-version")?);
+        Some(format!("{origin}{subscription}/{place}/{name}?api-version={version}&h={signature}"))
+    }
+
+    pub fn cancel(&mut self, name: &str, now: Duration, error: Refusal) {
+        self.due.retain(|_, due| due != name);
+        if let Some(operation) = self.all.get_mut(name) {
+            (operation.running, operation.end, operation.failure) =
+                (false, now, Some(("Canceled", error)));
+        }
+    }
+
+    pub fn remaining(&self, name: &str, now: Duration) -> Duration {
+        self.all.get(name).map(|operation| operation.end.saturating_sub(now)).unwrap_or_default()
+    }
+}
+
+impl Azure {
+    pub fn pace(&mut self, request: &Request, type_name: &str) -> Pace {
+        let duration = self.settings.duration_of(type_name.rsplit('/').next().unwrap_or_default());
+        match self.faults.on_operation(request) {
+            Some(Effect::SlowOperation(duration)) => Pace { duration, failure: None },
+            Some(Effect::FailOperation { code, message }) => {
+                Pace { duration, failure: Some(Refusal::new(400, &code, message)) }
+            }
+            _ => Pace { duration, failure: None },
+        }
+    }
+
+    /// Registers an operation and returns its name.
+    pub fn start(&mut self, resource: &Id, work: Work, pace: Pace, region: &str) -> String {
+        let (name, start) = (self.store.guid(), self.clock.now());
+        let operation = Operation {
+            resource: resource.clone(),
+            work,
+            region: if region.is_empty() { "global" } else { region }.into(),
+            signature: self.store.guid(),
+            start,
+            end: start.saturating_add(pace.duration),
+            running: true,
+            failure: pace.failure.map(|error| (FAILED, error)),
+        };
+        self.operations.due.insert((operation.end, self.operations.all.len()), name.clone());
+        self.operations.all.insert(name.clone(), operation);
+        name
+    }
+
+    /// Ends the operations whose time has come. Everything that looks at the state calls this first.
+    pub fn advance(&mut self) {
+        let now = self.clock.now();
+        while let Some(due) = self.operations.due.first_entry().filter(|due| due.key().0 <= now) {
+            let name = due.remove();
+            let Some(operation) = self.operations.all.get_mut(&name) else { continue };
+            operation.running = false;
+            let (id, work, succeeded) =
+                (operation.resource.clone(), operation.work, operation.failure.is_none());
+            self.end(&name, &id, work, succeeded);
+            self.notify(&id);
+        }
+    }
+
+    fn end(&mut self, name: &str, id: &Id, work: Work, succeeded: bool) {
+        let (store, settings) = (&mut self.store, &self.settings);
+        let pending = store.get(id).and_then(|entry| entry.pending.as_ref());
+        match work {
+            Work::DeleteGroup if succeeded => groups::remove(store, id),
+            // The resource was removed from outside meanwhile.
+            _ if pending.is_none_or(|pending| pending.operation != name) => {}
+            Work::Delete if succeeded => types::remove(store, settings, id),
+            _ => {
+                let before = store.end(id, if succeeded { SUCCEEDED } else { FAILED });
+                if work != (Work::Put { moves_etag: false }) {
+                    store.touch(id);
+                }
+                types::of(id).ended(store, id, before.as_ref(), succeeded);
+                let changed = store.get(id).map(|entry| entry.links_changed_since(before.as_ref()));
+                types::tell_targets(store, settings, &changed.unwrap_or_default());
+            }
+        }
+    }
+
+    pub fn poll(&self, request: &Request) -> Outcome<Reply> {
+        let name = request.path.name();
+        let operation = self.operations.all.get(name);
+        let operation = operation
+            .ok_or_else(|| Refusal::new(404, "NotFound", format!("Operation {name} not found.")))?;
+        if request.query.get("h") != Some(&operation.signature) {
+            return Err(Refusal::new(
+                400,
+                "InvalidAsyncOperationUri",
+                "The poll URL's parameters were changed.",
+            ));
+        }
+        let wait = self.settings.retry_after.filter(|_| operation.running);
+        let failure = operation.failure.as_ref().filter(|_| !operation.running);
+        if request.path.collection().key().ends_with("results")
+            || request.query.has("monitor", "true")
+        {
+            return match failure {
+                Some((_, error)) => Err(error.clone()),
+                None if operation.running => Ok(Reply::empty(202)
+                    .header("location", self.operations.result_url(request, name))
+                    .retry_after(wait)),
+                None => Ok(Reply::empty(200)),
+            };
+        }
+        let mut body = match failure {
+            Some((status, refusal)) => json!({"status": status, "error": refusal.error()}),
+            None => json!({"status": if operation.running { "InProgress" } else { SUCCEEDED }}),
+        };
+        if types::of(&operation.resource).style() == Style::Compute {
+            body.set("name", name);
+            body.set("startTime", self.clock.timestamp(operation.start));
+            if !operation.running {
+                body.set("endTime", self.clock.timestamp(operation.end));
+            }
+        }
+        Ok(Reply::ok(body).retry_after(wait))
+    }
+}
