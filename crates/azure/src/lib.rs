@@ -2,8 +2,11 @@
 
 pub mod config;
 mod id;
+mod inventory;
+pub mod model;
 mod name;
 
 pub use config::{Config, ConfigError, Parsed};
 pub use id::{InvalidId, Kind, ResourceGroup, ResourceId};
+pub use inventory::{Listing, Model, Resource, Scope};
 pub use name::Name;

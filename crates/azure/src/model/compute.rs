@@ -1,0 +1,157 @@
+use serde::Deserialize;
+
+use super::{Child, InterfaceProperties, Link, List, Tags};
+use crate::{Name, ResourceId};
+
+/// A Compute resource: only the fields in use, since a PUT merges.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Compute<P: Default> {
+    pub id: ResourceId,
+    pub name: Name,
+    pub etag: Option<String>,
+    pub location: String,
+    pub zones: List<String>,
+    pub tags: Option<Tags>,
+    pub properties: P,
+}
+
+/// A plain VM, a member of a flexible scale set, or an instance of a uniform one.
+pub type Vm = Compute<VmProperties>;
+pub type ScaleSet = Compute<ScaleSetProperties>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VmProperties {
+    #[serde(rename = "provisioningState")]
+    pub state: Option<Name>,
+    pub hardware_profile: Option<serde_json::Value>,
+    pub os_profile: Option<OsProfile>,
+    pub network_profile: Option<AttachedInterfaces>,
+    /// Instances of a uniform scale set only.
+    pub network_profile_configuration: Option<NetworkTemplate>,
+    pub availability_set: Option<Link>,
+    pub virtual_machine_scale_set: Option<Link>,
+    pub instance_view: Option<InstanceView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OsProfile {
+    pub computer_name: Option<Name>,
+    pub computer_name_prefix: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachedInterfaces {
+    pub network_interfaces: List<AttachedInterface>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct AttachedInterface {
+    pub id: ResourceId,
+    pub properties: Option<Primary>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Primary {
+    pub primary: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceView {
+    pub platform_fault_domain: Option<u32>,
+    pub statuses: List<Status>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub code: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScaleSetProperties {
+    #[serde(rename = "provisioningState")]
+    pub state: Option<Name>,
+    pub orchestration_mode: Option<Name>,
+    pub virtual_machine_profile: Option<VmTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VmTemplate {
+    pub os_profile: Option<OsProfile>,
+    pub storage_profile: Option<StorageTemplate>,
+    pub network_profile: Option<NetworkTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageTemplate {
+    pub image_reference: Option<Link>,
+}
+
+model! {
+    /// The NICs of a scale set's model or of one instance. It is sent back whole.
+    NetworkTemplate {
+        interfaces: List<Child<InterfaceProperties>> = "networkInterfaceConfigurations",
+    }
+}
+
+/// The position of the primary element. A lone one counts without being marked.
+pub fn primary_position<T>(items: &[T], is_marked: impl Fn(&T) -> Option<bool>) -> Option<usize> {
+    if items.len() == 1 {
+        Some(0)
+    } else {
+        items.iter().position(|item| is_marked(item) == Some(true))
+    }
+}
+
+impl VmProperties {
+    pub fn primary_interface(&self) -> Option<&ResourceId> {
+        let attached = &self.network_profile.as_ref()?.network_interfaces;
+        let position = primary_position(attached, |nic| nic.properties.as_ref()?.primary)?;
+        attached.get(position).map(|nic| &nic.id)
+    }
+
+    pub fn computer_name(&self) -> Option<&Name> {
+        self.os_profile.as_ref()?.computer_name.as_ref()
+    }
+
+    /// Whether the instance view shows the machine stopped or on its way there.
+    pub fn is_off(&self) -> bool {
+        const OFF: [&str; 4] = [
+            "PowerState/stopped",
+            "PowerState/stopping",
+            "PowerState/deallocated",
+            "PowerState/deallocating",
+        ];
+        let mut statuses = self.instance_view.iter().flat_map(|view| view.statuses.iter());
+        statuses.any(|status| OFF.iter().any(|code| status.code == *code))
+    }
+}
+
+impl ScaleSetProperties {
+    pub fn network(&self) -> Option<&NetworkTemplate> {
+        self.virtual_machine_profile.as_ref()?.network_profile.as_ref()
+    }
+
+    pub fn is_flexible(&self) -> bool {
+        self.orchestration_mode.as_ref().is_some_and(|mode| mode == "Flexible")
+    }
+
+    pub fn computer_name_prefix(&self) -> Option<&Name> {
+        self.virtual_machine_profile.as_ref()?.os_profile.as_ref()?.computer_name_prefix.as_ref()
+    }
+
+    pub fn image(&self) -> Option<&ResourceId> {
+        let storage = self.virtual_machine_profile.as_ref()?.storage_profile.as_ref()?;
+        storage.image_reference.as_ref().map(|image| &image.id)
+    }
+}

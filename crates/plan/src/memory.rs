@@ -1,0 +1,44 @@
+//! What a running controller has seen that neither Kubernetes nor Azure still shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use azure::ResourceId;
+
+use crate::{Holds, Node, Plan};
+
+/// How long an instance may sit in a pool without a Node. A new one joins through its scale set's
+/// model before its Node registers.
+const STRAY_GRACE: Duration = Duration::from_secs(15 * 60);
+const FORGET_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    pub holds: Holds,
+    pub(crate) departed_machines: BTreeMap<ResourceId, Instant>,
+    pub(crate) departed_addresses: BTreeMap<IpAddr, Instant>,
+    /// Pools that we had to create, and so fill even if pools are pre-configured.
+    pub(crate) own_pools: BTreeSet<ResourceId>,
+    strays: BTreeMap<ResourceId, Instant>,
+}
+
+impl Memory {
+    /// Notes a Node as it was before it was deleted or changed.
+    pub fn node_left(&mut self, node: &Node, now: Instant) {
+        self.departed_machines.extend(node.machine().map(|id| (id.clone(), now)));
+        self.departed_addresses.extend(node.addresses.iter().map(|address| (*address, now)));
+    }
+
+    pub fn learn(&mut self, plan: &Plan, now: Instant) {
+        self.own_pools.extend(plan.missing_pools.iter().cloned());
+        self.strays.retain(|id, _| plan.strays.contains(id));
+        for id in &plan.strays {
+            if now - *self.strays.entry(id.clone()).or_insert(now) >= STRAY_GRACE {
+                self.departed_machines.insert(id.clone(), now);
+            }
+        }
+        self.departed_machines.retain(|_, since| now - *since < FORGET_AFTER);
+        self.departed_addresses.retain(|_, since| now - *since < FORGET_AFTER);
+    }
+}

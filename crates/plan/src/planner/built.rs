@@ -1,0 +1,185 @@
+//! The load balancers as they stand, indexed by what planning asks of them.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use azure::model::{Child, Frontend, List, LoadBalancer, Probe, Rule, State};
+use azure::{Name, ResourceId};
+
+use super::Cluster;
+use crate::ServiceId;
+use crate::observed::View;
+
+pub struct Balancer<'a> {
+    pub resource: &'a LoadBalancer,
+    seats: Vec<Seat<'a>>,
+    by_name: HashMap<&'a Name, usize>,
+    by_ip: BTreeMap<&'a ResourceId, usize>,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// A frontend and what uses it.
+pub struct Seat<'a> {
+    pub frontend: &'a Frontend,
+    pub rules: Vec<&'a Rule>,
+    /// An outbound rule, NAT rule or NAT pool that uses it.
+    pub other_user: Option<&'a Name>,
+}
+
+/// What one Service has on one load balancer.
+pub struct Holding<'a> {
+    pub balancer: &'a Balancer<'a>,
+    /// The frontends that are named after it or carry its rules.
+    pub seats: Vec<&'a Seat<'a>>,
+    pub rules: Vec<&'a Rule>,
+    pub probes: Vec<&'a Probe>,
+}
+
+impl<'a> Balancer<'a> {
+    pub fn new(resource: &'a LoadBalancer) -> Self {
+        let parts = &resource.properties;
+        let frontends = || parts.frontends.iter().zip(0..);
+        let by_name: HashMap<_, _> =
+            frontends().map(|(frontend, at)| (&frontend.name, at)).collect();
+        let position = |name: &str| by_name.get(&Name::from(name)).copied();
+        let mut seats: Vec<_> = parts
+            .frontends
+            .iter()
+            .map(|frontend| Seat { frontend, rules: Vec::new(), other_user: None })
+            .collect();
+        for rule in parts.rules.iter() {
+            if let Some(at) = position(rule.properties.frontend_name()) {
+                seats[at].rules.push(rule);
+            }
+        }
+        let nat = parts
+            .nat()
+            .flat_map(|nat| nat.properties.frontend.iter().map(|link| (link, &nat.name)));
+        let outbound = (parts.outbound_rules.iter())
+            .flat_map(|rule| rule.properties.frontends.iter().map(|link| (link, &rule.name)));
+        for (link, user) in nat.chain(outbound) {
+            if let Some(at) = position(link.id.name()) {
+                seats[at].other_user = Some(user);
+            }
+        }
+        Self {
+            resource,
+            seats,
+            by_name,
+            by_ip: frontends()
+                .filter_map(|(it, at)| Some((&it.properties.public_ip.as_ref()?.id, at)))
+                .collect(),
+            by_address: frontends()
+                .filter_map(|(it, at)| Some((it.properties.private_address()?, at)))
+                .collect(),
+        }
+    }
+
+    pub fn id(&self) -> &'a ResourceId {
+        &self.resource.id
+    }
+
+    pub fn state(&self) -> State {
+        State::of(&self.resource.properties.state)
+    }
+
+    pub fn seat(&self, name: &Name) -> Option<&Seat<'a>> {
+        self.seats.get(*self.by_name.get(name)?)
+    }
+
+    pub fn seat_of_ip(&self, ip: &ResourceId) -> Option<&Seat<'a>> {
+        self.seats.get(*self.by_ip.get(ip)?)
+    }
+
+    pub fn seat_of_address(&self, private: IpAddr) -> Option<&Seat<'a>> {
+        self.seats.get(*self.by_address.get(&private)?)
+    }
+
+    pub fn holdings(&'a self) -> HashMap<ServiceId, Holding<'a>> {
+        let mut holdings = HashMap::new();
+        let empty =
+            || Holding { balancer: self, seats: Vec::new(), rules: Vec::new(), probes: Vec::new() };
+        for seat in &self.seats {
+            let names = seat.rules.iter().map(|rule| &rule.name).chain([&seat.frontend.name]);
+            for owner in names.filter_map(|name| ServiceId::in_name(name)) {
+                let seats = &mut holdings.entry(owner).or_insert_with(empty).seats;
+                if !seats.iter().any(|known| known.frontend.name == seat.frontend.name) {
+                    seats.push(seat);
+                }
+            }
+        }
+        for (owner, rule) in with_owners(&self.resource.properties.rules) {
+            holdings.entry(owner).or_insert_with(empty).rules.push(rule);
+        }
+        for (owner, probe) in with_owners(&self.resource.properties.probes) {
+            holdings.entry(owner).or_insert_with(empty).probes.push(probe);
+        }
+        holdings
+    }
+}
+
+fn with_owners<P: Default + PartialEq>(
+    children: &[Child<P>],
+) -> impl Iterator<Item = (ServiceId, &Child<P>)> {
+    children.iter().filter_map(|child| Some((ServiceId::in_name(&child.name)?, child)))
+}
+
+impl Seat<'_> {
+    /// Something besides the Service's own rules that uses this frontend.
+    pub fn user_besides(&self, service: &ServiceId) -> Option<&Name> {
+        let mut rules = self.rules.iter().map(|rule| &rule.name);
+        self.other_user.or_else(|| rules.find(|name| !name.has_prefix(service.as_str())))
+    }
+
+    /// Whether the Service may change or remove it without touching anyone else.
+    pub fn is_only_for(&self, service: &ServiceId) -> bool {
+        let is_its = match ServiceId::in_name(&self.frontend.name) {
+            Some(namesake) => namesake == *service || !self.rules.is_empty(),
+            None => false,
+        };
+        is_its && self.user_besides(service).is_none()
+    }
+}
+
+/// A failed operation leaves its changes in the resource. This takes the Services' parts back to
+/// what they were, so that the next write can leave the culprit's change out.
+pub fn rewound<'a>(
+    found: &'a LoadBalancer,
+    view: &View<'a>,
+    cluster: &Cluster,
+) -> Cow<'a, LoadBalancer> {
+    let Some(before) = view.before_failure::<LoadBalancer>(&found.id) else {
+        return Cow::Borrowed(found);
+    };
+    fn rewind<P: Clone + Default + PartialEq>(
+        now: &mut List<Child<P>>,
+        before: &[Child<P>],
+        cluster: &Cluster,
+    ) {
+        let is_ours = |child: &Child<P>| {
+            child.name == super::names::SHARED_PROBE
+                || ServiceId::in_name(&child.name)
+                    .is_some_and(|owner| cluster.services.contains_key(&owner))
+        };
+        now.edit().retain(|child| !is_ours(child));
+        let restored = before.iter().filter(|child| is_ours(child)).cloned();
+        now.edit().extend(restored);
+    }
+    let mut balancer = found.clone();
+    let (parts, before) = (&mut balancer.properties, &before.properties);
+    rewind(&mut parts.frontends, &before.frontends, cluster);
+    rewind(&mut parts.rules, &before.rules, cluster);
+    rewind(&mut parts.probes, &before.probes, cluster);
+    // A restored rule needs what it names, even if that was dropped along with it.
+    for rule in parts.rules.to_vec() {
+        let (pool, frontend) = (rule.properties.pool_name(), rule.properties.frontend_name());
+        if parts.pool(pool).is_none() {
+            parts.pools.edit().extend(before.pool(pool).cloned());
+        }
+        if parts.frontend(frontend).is_none() {
+            parts.frontends.edit().extend(before.frontend(frontend).cloned());
+        }
+    }
+    Cow::Owned(balancer)
+}

@@ -1,0 +1,167 @@
+//! One Service within one plan.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+use azure::{Kind, ResourceId, Scope};
+
+use super::built::Holding;
+use super::target::Target;
+use super::{Outcome, Report, Round};
+use crate::observed::{Setback, Step};
+use crate::{Notice, Service, ServiceId};
+
+pub struct Case<'a> {
+    pub service: &'a Service,
+    pub holdings: Vec<Holding<'a>>,
+    pub stance: Stance<'a>,
+    /// The resources with an unconfirmed write on its behalf.
+    pub pending: Vec<&'a ResourceId>,
+    setback: RefCell<Option<Setback>>,
+    notices: RefCell<Vec<Notice>>,
+}
+
+pub enum Stance<'a> {
+    /// Leave what it has, except to narrow who can reach it.
+    Keep {
+        /// The load balancer that it will join once its public IP is ready.
+        bound_for: Option<ResourceId>,
+    },
+    Serve(Target<'a>),
+    Remove,
+}
+
+impl<'a> Case<'a> {
+    /// The cluster's Services, oldest first.
+    pub(super) fn all(round: &Round<'a>) -> Vec<Self> {
+        let mut holdings: Vec<_> =
+            round.balancers.iter().map(|balancer| balancer.holdings()).collect();
+        let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::new();
+        for (id, effect) in &round.view.observed.pending {
+            effect.services.iter().for_each(|service| pending.entry(service).or_default().push(id));
+        }
+        let mut services: Vec<&Service> = round.cluster.services.values().collect();
+        services.sort_by_key(|service| (service.created, &service.key));
+        let case = |service: &'a Service| Self {
+            service,
+            holdings: holdings
+                .iter_mut()
+                .filter_map(|holdings| holdings.remove(&service.id))
+                .collect(),
+            stance: Stance::Keep { bound_for: None },
+            pending: pending.remove(&service.id).unwrap_or_default(),
+            setback: RefCell::default(),
+            notices: RefCell::new(service.notices.clone()),
+        };
+        services.into_iter().map(case).collect()
+    }
+
+    pub fn id(&self) -> &'a ServiceId {
+        &self.service.id
+    }
+
+    pub fn target(&self) -> Option<&Target<'a>> {
+        match &self.stance {
+            Stance::Serve(target) => Some(target),
+            Stance::Keep { .. } | Stance::Remove => None,
+        }
+    }
+
+    pub fn is_kept(&self) -> bool {
+        matches!(self.stance, Stance::Keep { .. })
+    }
+
+    pub fn holding_on(&self, balancer: &ResourceId) -> Option<&Holding<'a>> {
+        self.holdings.iter().find(|holding| holding.balancer.id() == balancer)
+    }
+
+    /// The load balancers that it has something on, or is about to.
+    pub fn balancers(&self) -> impl Iterator<Item = &'a ResourceId> {
+        let pending = self.pending.iter().copied().filter(|id| id.is(Kind::LOAD_BALANCER));
+        self.holdings.iter().map(|holding| holding.balancer.id()).chain(pending)
+    }
+
+    /// The lists in which its public IPs may be.
+    pub(super) fn ip_scopes(&self, round: &Round<'_>) -> BTreeSet<Scope> {
+        let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
+        let in_use =
+            seats.filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
+        let named = [round.config.public_ip_group.clone(), self.service.footprint.ip_group.clone()];
+        in_use.chain(named).map(Scope::PublicIps).collect()
+    }
+
+    /// Marks the Service as not done. The first refusal is what its owner hears of.
+    pub fn set_back(&self, setback: Setback) {
+        let mut known = self.setback.borrow_mut();
+        if matches!((&*known, &setback), (None, _) | (Some(Setback::Wait(_)), Setback::Refuse(_))) {
+            *known = Some(setback);
+        }
+    }
+
+    pub fn wait(&self, why: &str) {
+        self.set_back(Setback::Wait(why.to_owned()));
+    }
+
+    /// The value of a step that passed; a setback goes to the Service.
+    pub fn pass<T>(&self, step: Step<T>) -> Option<T> {
+        step.map_err(|setback| self.set_back(setback)).ok()
+    }
+
+    /// Whether no step so far owes it anything.
+    pub fn is_clear(&self) -> bool {
+        !self.is_set_back() && self.pending.is_empty()
+    }
+
+    pub fn is_set_back(&self) -> bool {
+        self.setback.borrow().is_some()
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(*self.setback.borrow(), Some(Setback::Refuse(_)))
+    }
+
+    pub fn warn(&self, reason: &'static str, message: String) {
+        self.notices.borrow_mut().push(Notice { reason, message });
+    }
+
+    /// Passes unless its change to `resource` is set aside.
+    pub(super) fn may_change(&self, round: &Round<'_>, resource: &ResourceId) -> Step<()> {
+        let holds = &round.memory.holds;
+        match holds.refusal(self.id(), resource) {
+            Some(why) => Err(Setback::Refuse(why.to_owned())),
+            None if holds.is_deferred(self.id(), resource) => Err(Setback::Wait(format!(
+                "finding out which change to {} Azure refuses",
+                resource.short()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn report(&self, round: &Round<'_>) -> Report {
+        for id in &self.pending {
+            let effect = round.view.observed.pending.get(id);
+            effect
+                .into_iter()
+                .for_each(|effect| self.set_back(round.view.awaiting(&effect.scope, id)));
+        }
+        let outcome = match (self.setback.take(), &self.stance) {
+            _ if !self.service.has_finalizer && !self.service.is_leaving() => {
+                Outcome::NeedsFinalizer
+            }
+            (Some(Setback::Refuse(why)), _) => Outcome::Refused(why),
+            (Some(Setback::Wait(why)), _) => Outcome::Waiting(why),
+            (None, Stance::Serve(target)) => {
+                let mut addresses: Vec<_> = target.addresses().collect();
+                for address in &self.service.footprint.additional {
+                    if !addresses.contains(address) {
+                        addresses.push(*address);
+                    }
+                }
+                Outcome::Ready(addresses)
+            }
+            (None, _) if self.service.is_leaving() => Outcome::Released,
+            (None, _) => Outcome::Waiting("replacing its public IP".into()),
+        };
+        Report { outcome, notices: self.notices.take() }
+    }
+}

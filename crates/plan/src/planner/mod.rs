@@ -1,0 +1,197 @@
+//! The plan for all Services at once.
+//!
+//! Each Service first gets a [`Stance`](case::Stance). Then each kind of resource is planned in
+//! turn, and marks the Services that it still owes something. A Service that nobody has marked is
+//! done.
+
+mod balancer;
+mod built;
+mod case;
+mod frontend;
+mod names;
+mod placement;
+mod pools;
+mod private_link;
+mod public_ip;
+mod rules;
+mod security;
+mod target;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use azure::config::Sku;
+use azure::model::LoadBalancer;
+use azure::{Config, ResourceId, Scope};
+
+use self::built::Balancer;
+use self::case::Case;
+use self::pools::{Attachments, Pools};
+use crate::machine::Machines;
+use crate::observed::{Step, View};
+use crate::{Labels, Memory, Node, Notice, Observed, Reads, Service, ServiceId, Write};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub config: Arc<Config>,
+    pub cluster_name: String,
+    /// Replace the in-tree provider's security rules instead of reporting them.
+    pub migrate_legacy_rules: bool,
+}
+
+/// What Kubernetes asks for. The lists must be complete: a missing Node counts as gone.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub services: BTreeMap<ServiceId, Service>,
+    pub nodes: BTreeMap<String, Node>,
+    /// The Nodes in the EndpointSlices of each Service that has any, by `namespace/name`.
+    pub endpoints: BTreeMap<String, BTreeSet<String>>,
+    /// The labels of the namespaces read so far, or why they cannot be read.
+    pub namespaces: BTreeMap<String, Result<Labels, String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// None depends on another. Of several for one resource, any one may be sent.
+    pub writes: Vec<Write>,
+    pub services: BTreeMap<ServiceId, Report>,
+    pub node_notices: BTreeSet<(String, Notice)>,
+    pub reads: Reads,
+    /// The namespaces whose labels the plan needs.
+    pub namespaces: BTreeSet<String>,
+    pub(crate) missing_pools: BTreeSet<ResourceId>,
+    /// Pool members without a Node, in scale sets that have Nodes.
+    pub(crate) strays: BTreeSet<ResourceId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Nothing is created before the finalizer is on.
+    NeedsFinalizer,
+    Waiting(String),
+    Refused(String),
+    /// Azure has confirmed everything, with these addresses.
+    Ready(Vec<IpAddr>),
+    /// Nothing of it is left in Azure.
+    Released,
+}
+
+/// What every step of one plan works with.
+struct Round<'a> {
+    settings: &'a Settings,
+    config: &'a Config,
+    cluster: &'a Cluster,
+    memory: &'a Memory,
+    view: &'a View<'a>,
+    machines: Machines<'a>,
+    balancers: &'a [Balancer<'a>],
+    plan: RefCell<Plan>,
+}
+
+pub fn plan(settings: &Settings, cluster: &Cluster, observed: &Observed, memory: &Memory) -> Plan {
+    if cluster.services.is_empty() {
+        return Plan::default();
+    }
+    let config = &*settings.config;
+    let view = View::new(observed);
+    view.want(&Scope::PublicIps(config.public_ip_group.clone()));
+    if let Some(id) = &config.security_group {
+        view.want(&Scope::SecurityGroup(id.clone()));
+    }
+    if spreads_over_zones(config) {
+        view.want(&Scope::Zones);
+    }
+    let listed = view.list::<LoadBalancer>(&Scope::Balancers(config.load_balancer_group.clone()));
+    let unread = listed.as_ref().err().cloned();
+    let resources: Vec<_> =
+        listed.into_iter().flatten().map(|found| built::rewound(found, &view, cluster)).collect();
+    let balancers: Vec<_> = resources.iter().map(|resource| Balancer::new(resource)).collect();
+    let machines = Machines::new(&view, config);
+    let round = Round {
+        settings,
+        config,
+        cluster,
+        memory,
+        view: &view,
+        machines,
+        balancers: &balancers,
+        plan: RefCell::default(),
+    };
+
+    let mut cases = Case::all(&round);
+    match unread {
+        Some(setback) => cases.iter().for_each(|case| case.set_back(setback.clone())),
+        None => round.decide(&mut cases),
+    }
+    let services =
+        cases.iter().map(|case| (case.service.id.clone(), case.report(&round))).collect();
+    Plan { services, reads: view.take_reads(), ..round.plan.take() }
+}
+
+fn spreads_over_zones(config: &Config) -> bool {
+    config.sku == Sku::Standard && config.has_zones()
+}
+
+impl<'a> Round<'a> {
+    fn decide(&self, cases: &mut [Case<'a>]) {
+        target::take_stances(self, cases);
+        public_ip::ensure(self, cases);
+        let pools = Pools::in_use(self, cases);
+        let guard = security::plan(self, cases, &pools);
+        let mut attachments = Attachments::new(self);
+        balancer::plan(self, cases, &guard, &mut attachments);
+        pools.fill(self, cases, &mut attachments);
+        attachments.write();
+        public_ip::release(self, cases);
+        private_link::ensure(self, cases);
+    }
+
+    fn balancer_scope(&self) -> Scope {
+        Scope::Balancers(self.config.load_balancer_group.clone())
+    }
+
+    fn balancer(&self, id: &ResourceId) -> Option<&'a Balancer<'a>> {
+        self.balancers.iter().find(|balancer| balancer.id() == id)
+    }
+
+    /// Whether the configuration gives the cluster a load balancer of this name.
+    fn is_named_as_ours(&self, balancer: &ResourceId) -> bool {
+        let stem = names::stem(balancer);
+        let is_set =
+            |node| self.machines.set_name(node).is_ok_and(|set| set.as_ref() == Some(&stem));
+        stem == names::default_balancer(self.settings)
+            || stem == *self.settings.cluster_name
+            || self.config.balancers.iter().any(|entry| entry.name == stem)
+            || (self.config.sku == Sku::Basic && self.cluster.nodes.values().any(is_set))
+    }
+
+    /// The zones of a new address.
+    fn zones(&self) -> Step<azure::model::List<String>> {
+        let zones = if spreads_over_zones(self.config) { self.view.zones()? } else { &[] };
+        Ok(if zones.is_empty() { Default::default() } else { zones.iter().cloned().collect() })
+    }
+
+    /// Adds a write, and makes the Services in it wait for it.
+    fn write<'c>(&self, write: Write, cases: impl IntoIterator<Item = &'c Case<'a>>)
+    where
+        'a: 'c,
+    {
+        let awaiting = self.view.awaiting(&write.effect.scope, &write.resource);
+        let served = cases.into_iter().inspect(|case| case.set_back(awaiting.clone()));
+        let write = write.serving(served.map(|case| case.service.id.clone()));
+        self.view.want(&write.effect.scope);
+        self.plan.borrow_mut().writes.push(write);
+    }
+
+    fn warn_node(&self, node: &Node, reason: &'static str, message: String) {
+        self.plan.borrow_mut().node_notices.insert((node.name.clone(), Notice { reason, message }));
+    }
+}

@@ -1,0 +1,114 @@
+//! Pools that list their Nodes' addresses. Members change by a write to the pool, because what a
+//! write to the load balancer does to them is not documented.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use azure::model::{Link, LoadBalancer, Pool, PoolMember, PoolMemberProperties, State};
+use serde_json::json;
+
+use super::{Attachments, Demand};
+use crate::observed::{Step, refuse};
+use crate::planner::Round;
+use crate::{Action, Precondition, Write};
+
+fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
+    pool.properties.members.iter().filter(|member| member.properties.address().is_some())
+}
+
+/// The members that the pool should have. Those that it has already stay as they are.
+pub(super) fn members(round: &Round<'_>, demand: &Demand<'_>) -> Step<Vec<PoolMember>> {
+    let present: Vec<&PoolMember> =
+        demand.built.iter().flat_map(|(_, pool)| listed(pool)).collect();
+    if demand.is_pre_configured {
+        return Ok(present.into_iter().cloned().collect());
+    }
+    let nodes = demand.wanted.as_ref().map_err(Clone::clone)?;
+    let mut missing: BTreeMap<IpAddr, &str> =
+        nodes.iter().filter_map(|node| Some((node.address(demand.family)?, &*node.name))).collect();
+    // A Node that shows no address just now has not left.
+    let silent: HashSet<&str> =
+        nodes.iter().filter(|node| node.addresses.is_empty()).map(|node| &*node.name).collect();
+    let stays = |member: &&&PoolMember| {
+        member.properties.address().is_some_and(|address| missing.remove(&address).is_some())
+            || silent.contains(member.name.as_str())
+    };
+    let mut members: Vec<PoolMember> =
+        present.iter().filter(stays).map(|member| (*member).clone()).collect();
+    members.extend(missing.into_iter().map(|(address, name)| {
+        PoolMember::new(
+            name.into(),
+            PoolMemberProperties { address: Some(address.to_string()), ..Default::default() },
+        )
+    }));
+    // A single load balancer's pool may also carry the Nodes' outbound traffic.
+    if members.is_empty() && round.config.balancers.is_empty() {
+        return Ok(present.into_iter().cloned().collect());
+    }
+    Ok(members)
+}
+
+pub(super) fn fill<'a>(
+    round: &Round<'a>,
+    demand: &Demand<'a>,
+    attachments: &mut Attachments<'_, 'a>,
+) -> Step<()> {
+    let Some((balancer, pool)) = demand.built else { return Ok(()) };
+    if !pool.properties.interfaces.is_empty() && round.config.migrate_to_ip_pools {
+        attachments.read_members(pool)?;
+        let write = pool_write(
+            round,
+            balancer,
+            Action::Post("migrateToIpBased", json!({"pools": [pool.name]})),
+        )?;
+        round.write(Write { precondition: Precondition::None, ..write }, []);
+        return Ok(());
+    }
+    attachments.empty_pool(&demand.id, pool)?;
+    let mut members = members(round, demand)?;
+    let names = |members: &mut dyn Iterator<Item = &PoolMember>| -> BTreeMap<_, _> {
+        members.map(|member| (member.properties.address(), member.name.to_string())).collect()
+    };
+    let (before, after) = (names(&mut listed(pool)), names(&mut members.iter()));
+    if before == after {
+        return Ok(());
+    }
+    let Some(vnet) = &round.config.vnet else {
+        return refuse("vnetName must be set in the cloud configuration".into());
+    };
+    let mut draft = pool.clone();
+    draft.properties.network.get_or_insert_with(|| Link::to(vnet.clone()));
+    // Azure takes the network from the pool or from its members, not from both.
+    members.iter_mut().for_each(|member| member.properties.network = None);
+    draft.properties.members = members.into_iter().collect();
+    let mut write = pool_write(round, balancer, Action::Put(json!(draft)))?.at(demand.id.clone());
+    let moved = before
+        .iter()
+        .chain(&after)
+        .filter(|(address, _)| before.contains_key(address) != after.contains_key(address));
+    write.effect.nodes = moved.map(|(_, name)| name.clone()).collect();
+    round.write(write, []);
+    Ok(())
+}
+
+/// Passes once the pool lists no address, which NICs need before they can join it.
+pub(super) fn clear(round: &Round<'_>, demand: &Demand<'_>) -> Step<()> {
+    let Some((balancer, pool)) = demand.built.filter(|(_, pool)| listed(pool).next().is_some())
+    else {
+        return Ok(());
+    };
+    let mut draft = pool.clone();
+    draft.properties.members.edit().clear();
+    draft.properties.network = None;
+    round.write(pool_write(round, balancer, Action::Put(json!(draft)))?.at(demand.id.clone()), []);
+    Err(round.view.awaiting(&round.balancer_scope(), &demand.id))
+}
+
+fn pool_write(round: &Round<'_>, balancer: &LoadBalancer, action: Action) -> Step<Write> {
+    let (scope, state) = (round.balancer_scope(), State::of(&balancer.properties.state));
+    round.view.at_rest(&scope, &balancer.id, state)?;
+    if state == State::Failed {
+        return Err(round.view.awaiting(&scope, &balancer.id));
+    }
+    Ok(Write::new(scope, &balancer.id, &balancer.etag, action))
+}

@@ -1,0 +1,101 @@
+//! Our security rules: their names and everything about them but their destinations.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use azure::Name;
+use azure::model::{List, SecurityRule};
+use md5::{Digest, Md5};
+
+use crate::Family;
+use crate::service::Protocol;
+
+const PREFIX: &str = "k8s-azure-lb";
+const OUR_PRIORITIES: RangeInclusive<u32> = 500..=4096;
+const ANY: &str = "*";
+
+/// Services with the same shape share one rule.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shape {
+    /// Sources and ports are sorted as text, as the name needs them.
+    Allow {
+        family: Family,
+        protocol: Protocol,
+        sources: Vec<String>,
+        ports: BTreeSet<String>,
+    },
+    Deny(Family),
+}
+
+pub fn is_ours(rule: &SecurityRule) -> bool {
+    rule.name.starts_with(PREFIX)
+        && rule.properties.priority.is_some_and(|it| OUR_PRIORITIES.contains(&it))
+}
+
+pub fn addresses(rule: &SecurityRule) -> impl Iterator<Item = IpAddr> {
+    rule.properties.all_destinations().filter_map(|destination| destination.parse().ok())
+}
+
+impl Shape {
+    pub fn name(&self) -> Name {
+        match self {
+            Self::Deny(family) => format!("{PREFIX}_deny-all_{family}").into(),
+            Self::Allow { family, protocol, sources, ports } => {
+                let ports = ports.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+                let digest = Md5::digest(format!(
+                    "{}_{}_{ports}",
+                    protocol.in_security_rules(),
+                    sources.join(",")
+                ));
+                format!("{PREFIX}_allow_{family}_{digest:x}").into()
+            }
+        }
+    }
+
+    /// Allow rules fill our range from its start and deny rules from its end, so allow comes first.
+    pub fn priority(&self, taken: &BTreeSet<u32>) -> Option<u32> {
+        let mut free =
+            (*OUR_PRIORITIES.start()..*OUR_PRIORITIES.end()).filter(|it| !taken.contains(it));
+        match self {
+            Self::Allow { .. } => free.next(),
+            Self::Deny(_) => free.next_back(),
+        }
+    }
+
+    pub fn fits(&self, rule: &SecurityRule) -> bool {
+        let mut shaped = SecurityRule::default();
+        self.impose(&mut shaped);
+        let outline = |rule: &SecurityRule| {
+            let it = &rule.properties;
+            let set = |values: &mut dyn Iterator<Item = &str>| {
+                values.map(Name::from).collect::<BTreeSet<_>>()
+            };
+            let lists = [
+                set(&mut it.all_sources()),
+                set(&mut it.all_source_ports()),
+                set(&mut it.all_ports()),
+            ];
+            ([it.access.clone(), it.direction.clone(), it.protocol.clone()], lists)
+        };
+        outline(rule) == outline(&shaped)
+    }
+
+    pub fn impose(&self, rule: &mut SecurityRule) {
+        let it = &mut rule.properties;
+        it.direction = "Inbound".into();
+        (it.source_port, it.source_ports) = (Some(ANY.into()), List::default());
+        match self {
+            Self::Allow { protocol, sources, ports, .. } => {
+                (it.access, it.protocol) = ("Allow".into(), protocol.in_security_rules().into());
+                (it.port, it.ports) = (None, ports.iter().cloned().collect());
+                it.set_sources(sources.clone());
+            }
+            Self::Deny(_) => {
+                (it.access, it.protocol) = ("Deny".into(), ANY.into());
+                (it.port, it.ports) = (Some(ANY.into()), List::default());
+                it.set_sources(vec![ANY.into()]);
+            }
+        }
+    }
+}

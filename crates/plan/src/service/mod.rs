@@ -1,0 +1,143 @@
+//! A Service, parsed once into what it asks of Azure or into the reason why it cannot have it.
+
+mod access;
+pub mod annotation;
+mod link;
+mod listener;
+mod reader;
+mod spec;
+mod value;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use azure::{Config, Name};
+use k8s_openapi::api::core::v1 as core;
+
+pub(crate) use self::access::Access;
+pub(crate) use self::link::LinkSpec;
+pub(crate) use self::listener::{Listener, Port, ProbeName, Protocol};
+use self::reader::Reader;
+pub(crate) use self::spec::{Footprint, Mode, Source, Spec};
+use crate::Labels;
+
+/// Keeps a Service until what it has in Azure is gone.
+pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
+/// The start of every name that a Service has in Azure: `a` and the start of its UID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceId(String);
+
+const ID_LENGTH: usize = 32;
+
+impl ServiceId {
+    pub fn from_uid(uid: &str) -> Self {
+        let digits =
+            uid.chars().filter(char::is_ascii_alphanumeric).map(|digit| digit.to_ascii_lowercase());
+        Self(['a'].into_iter().chain(digits).take(ID_LENGTH).collect())
+    }
+
+    /// The Service that a frontend, rule or probe is named after.
+    pub(crate) fn in_name(name: &str) -> Option<Self> {
+        let start = name.get(..ID_LENGTH)?.to_ascii_lowercase();
+        (start.starts_with('a') && start.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            .then_some(Self(start))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ServiceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Something that the owner of an object should hear of, as a Warning Event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Notice {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub id: ServiceId,
+    pub namespace: String,
+    /// `namespace/name`, as in Azure's tags.
+    pub key: Name,
+    pub has_finalizer: bool,
+    /// The addresses in its status.
+    pub reported: Vec<IpAddr>,
+    /// Seconds since the epoch. The older Service wins a conflict.
+    pub(crate) created: i64,
+    pub(crate) labels: Labels,
+    pub(crate) wish: Wish,
+    pub(crate) footprint: Footprint,
+    pub(crate) notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wish {
+    Serve(Box<Spec>),
+    Invalid(String),
+    Remove,
+}
+
+impl Service {
+    /// `None` for a Service that is none of our business.
+    pub fn parse(service: &core::Service, config: &Config) -> Option<Self> {
+        let (meta, spec) = (&service.metadata, service.spec.as_ref()?);
+        let has_finalizer =
+            meta.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER);
+        let is_balanced = spec.type_.as_deref() == Some("LoadBalancer");
+        let is_leaving = meta.deletion_timestamp.is_some() || !is_balanced;
+        let is_ours = is_balanced && spec.load_balancer_class.is_none();
+        if !(is_ours || (is_leaving && has_finalizer)) {
+            return None;
+        }
+
+        let none = Labels::new();
+        let reader = Reader::new(meta.annotations.as_ref().unwrap_or(&none));
+        let footprint = Footprint::read(spec, &reader, config);
+        let asked = Spec::read(spec, &footprint, &reader, config);
+        let (problems, notices) = reader.finish();
+        let (wish, notices) = match () {
+            () if is_leaving => (Wish::Remove, Vec::new()),
+            () if problems.is_empty() => (Wish::Serve(Box::new(asked)), notices),
+            () => (Wish::Invalid(problems.join("; ")), notices),
+        };
+        let namespace = meta.namespace.clone().unwrap_or_default();
+        let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
+        let ingress = balancer.iter().flat_map(|balancer| balancer.ingress.iter().flatten());
+        Some(Self {
+            id: ServiceId::from_uid(meta.uid.as_deref()?),
+            key: format!("{namespace}/{}", meta.name.as_deref()?).into(),
+            namespace,
+            has_finalizer,
+            reported: ingress.filter_map(|ingress| ingress.ip.as_ref()?.parse().ok()).collect(),
+            created: meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+            labels: meta
+                .labels
+                .clone()
+                .filter(|_| !config.balancers.is_empty())
+                .unwrap_or_default(),
+            wish,
+            footprint,
+            notices,
+        })
+    }
+
+    /// Whether it is being deleted or is no longer of type LoadBalancer.
+    pub fn is_leaving(&self) -> bool {
+        self.wish == Wish::Remove
+    }
+
+    /// Whether two versions ask the same of Azure, whatever has been reported on them.
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        (&self.wish, &self.footprint, &self.labels, &self.notices)
+            == (&other.wish, &other.footprint, &other.labels, &other.notices)
+    }
+}
