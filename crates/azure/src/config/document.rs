@@ -1,9 +1,9 @@
 //! Bytes to a tree that keeps what serde would lose: repeated keys and the spelling of numbers.
 //! JSON is read as the subset of YAML that it is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, StrInput};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, StrInput, StructureStyle};
 
 use super::{ConfigError, MAX_BYTES, Result};
 
@@ -31,7 +31,8 @@ pub struct Entry {
     pub value: Node,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
+/// A syntax error names only `known` keys: in a damaged file, any other may be part of a secret.
+pub fn parse(bytes: &[u8], known: &BTreeSet<&'static str>) -> Result<Vec<Entry>> {
     let refuse = |cause: &str| ConfigError::File(format!("the file {cause}"));
     if bytes.len() > MAX_BYTES {
         return Err(refuse(&format!("is larger than the limit of {MAX_BYTES} bytes")));
@@ -42,10 +43,11 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
         anchors: HashMap::new(),
         size: 0,
         position: (1, 1),
+        known,
         last_key: None,
     };
     let mut documents = Vec::new();
-    while let Some(document) = builder.node(0)? {
+    while let Some(document) = builder.node(0).map_err(|error| with_hint(error, text))? {
         documents.extend((document != Node::Null).then_some(document));
     }
     match (documents.pop(), documents.is_empty()) {
@@ -56,13 +58,24 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>> {
     }
 }
 
+/// The parser trips over a `//` comment only further on, with a message about something else.
+fn with_hint(mut error: ConfigError, text: &str) -> ConfigError {
+    if let ConfigError::Syntax { cause, .. } = &mut error
+        && let Some(index) = text.lines().position(|line| line.trim_start().starts_with("//"))
+    {
+        *cause += &format!("; the // comment on line {} is neither JSON nor YAML", index + 1);
+    }
+    error
+}
+
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
     /// Each anchored node with its size.
     anchors: HashMap<usize, (Node, usize)>,
     size: usize,
     position: (usize, usize),
-    last_key: Option<String>,
+    known: &'a BTreeSet<&'static str>,
+    last_key: Option<&'static str>,
 }
 
 impl Builder<'_> {
@@ -102,7 +115,9 @@ impl Builder<'_> {
                     )
                 }
                 Event::SequenceStart { anchor_id, .. } => (self.list(depth + 1)?, anchor_id),
-                Event::MappingStart { anchor_id, .. } => (self.map(depth + 1)?, anchor_id),
+                Event::MappingStart { style, anchor_id, .. } => {
+                    (self.map(depth + 1, matches!(style, StructureStyle::Flow))?, anchor_id)
+                }
                 Event::Alias { anchor_id, .. } => (self.alias(anchor_id, depth)?, 0),
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
@@ -119,7 +134,7 @@ impl Builder<'_> {
         items.collect::<Result<_>>().map(Node::List)
     }
 
-    fn map(&mut self, depth: usize) -> Result<Node> {
+    fn map(&mut self, depth: usize, in_braces: bool) -> Result<Node> {
         let mut entries = Vec::new();
         while let Some(key) = self.node(depth)? {
             let Node::Scalar(key) = key else { return Err(self.error("expected a key")) };
@@ -131,10 +146,22 @@ impl Builder<'_> {
                      and merge keys are not supported)",
                 ));
             }
-            self.last_key = Some(printable(&key.text));
+            // In braces YAML takes any stray word, a secret too, for a key without a value.
+            if in_braces && self.next_is_empty() {
+                return Err(self.error("expected a colon and a value"));
+            }
+            let known = self.known.iter().find(|known| known.eq_ignore_ascii_case(&key.text));
+            self.last_key = known.copied().or(self.last_key);
             entries.push(Entry { key, value: self.node(depth)?.unwrap_or(Node::Null) });
         }
         Ok(Node::Map(entries))
+    }
+
+    fn next_is_empty(&mut self) -> bool {
+        matches!(
+            self.events.peek(),
+            Some(Ok((Event::Scalar { style: ScalarStyle::Plain { implicit: true, .. }, .. }, _)))
+        )
     }
 
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Node> {
@@ -154,7 +181,7 @@ impl Builder<'_> {
 
     fn error(&self, cause: &str) -> ConfigError {
         let (line, column) = self.position;
-        ConfigError::Syntax { line, column, last_key: self.last_key.clone(), cause: cause.into() }
+        ConfigError::Syntax { line, column, last_key: self.last_key, cause: cause.into() }
     }
 }
 

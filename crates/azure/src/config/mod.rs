@@ -12,7 +12,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use balancer::{BalancerConfig, PoolType, PreConfigured, ProbeMode, Sku};
@@ -115,13 +115,13 @@ pub enum ConfigError {
     #[error("{0}")]
     File(String),
     #[error("line {line}, column {column}{}: {cause}", near(.last_key))]
-    Syntax { line: usize, column: usize, last_key: Option<String>, cause: String },
+    Syntax { line: usize, column: usize, last_key: Option<&'static str>, cause: String },
     #[error("{key}: {cause}")]
     Key { key: String, cause: String },
 }
 
-fn near(key: &Option<String>) -> String {
-    key.as_ref().map(|key| format!(", after the key {key}")).unwrap_or_default()
+fn near(key: &Option<&str>) -> String {
+    key.map(|key| format!(", after the key {key}")).unwrap_or_default()
 }
 
 type Result<T> = std::result::Result<T, ConfigError>;
@@ -130,7 +130,7 @@ impl Config {
     /// Reads JSON or YAML. `env` supplies the variables that override keys.
     pub fn parse(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
         let notes = Notes::default();
-        let config = Self::parse_noting(bytes, env, &notes)?;
+        let config = Self::from_entries(&document::parse(bytes, &Self::keys()?)?, env, &notes)?;
         Ok(Parsed { config, warnings: notes.warnings.take() })
     }
 
@@ -157,9 +157,16 @@ impl Config {
         !self.azure_stack && self.edge_zone.is_none()
     }
 
-    fn parse_noting(bytes: &[u8], env: Env<'_>, notes: &Notes) -> Result<Self> {
-        let entries = document::parse(bytes)?;
-        let file = Table::root(&entries, notes);
+    /// The top-level keys, which are those that reading the smallest valid file asks for.
+    fn keys() -> Result<BTreeSet<&'static str>> {
+        let notes = Notes::default();
+        let smallest = document::parse(b"disableCloudProvider: true", &BTreeSet::new())?;
+        Self::from_entries(&smallest, &|_| None, &notes)?;
+        Ok(notes.known.take().into_values().flatten().collect())
+    }
+
+    fn from_entries(entries: &[document::Entry], env: Env<'_>, notes: &Notes) -> Result<Self> {
+        let file = Table::root(entries, notes);
         let config = Self::read(&file, env)?;
         ignored::accept(&file)?;
         file.warn_of_unknown_keys();

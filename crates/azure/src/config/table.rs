@@ -229,7 +229,9 @@ impl<'a> Table<'a> {
         let found = match found {
             Node::Null => "null",
             Node::Scalar(Scalar { quoted: true, .. }) => "text in quotes",
-            Node::Scalar(Scalar { text, .. }) if text.parse::<f64>().is_ok() => "a number",
+            Node::Scalar(Scalar { text, .. }) if text.parse().is_ok_and(f64::is_finite) => {
+                "a number"
+            }
             Node::Scalar(Scalar { text, .. }) if text.parse::<bool>().is_ok() => "true or false",
             Node::Scalar(_) => "bare text",
             Node::List(_) => "a list",
@@ -248,7 +250,9 @@ const REPEATED: &str = "given twice with different values";
 pub fn segment(text: &str) -> std::result::Result<Name, &'static str> {
     if text.contains('/') {
         Err("must be a name, not a resource ID or a path")
-    } else if matches!(text, "." | "..") || text.contains(char::is_control) {
+    } else if text.contains(char::is_control) {
+        Err("must not hold a tab, a line break or another control character")
+    } else if matches!(text, "." | "..") {
         Err("is not a valid name")
     } else {
         Ok(text.into())
