@@ -86,9 +86,7 @@ impl HttpTransport {
 
     async fn exchange(&self, request: Request<Bytes>) -> TransportResult {
         let request = reqwest::Request::try_from(request).map_err(reqwest::Error::without_url)?;
-        // A proxy would reach its own machine's metadata, or its own loopback.
-        let local = request.headers().contains_key("metadata") || is_loopback(request.url());
-        let client = if local { &self.direct } else { &self.proxied };
+        let client = if bypasses_proxy(&request) { &self.direct } else { &self.proxied };
         let mut reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
@@ -107,5 +105,25 @@ impl HttpTransport {
 impl Transport for HttpTransport {
     fn send(&self, request: Request<Bytes>) -> TransportFuture<'_> {
         Box::pin(self.exchange(request))
+    }
+}
+
+/// A proxy would reach its own machine's metadata, or its own loopback.
+fn bypasses_proxy(request: &reqwest::Request) -> bool {
+    request.headers().contains_key("metadata") || is_loopback(request.url())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metadata_and_loopback_bypass_the_proxy() {
+        let get = |url: &str| reqwest::Request::new(http::Method::GET, url.parse().unwrap());
+        let mut request = get("http://metadata.test/metadata/instance");
+        assert!(!bypasses_proxy(&request));
+        request.headers_mut().insert("metadata", "true".parse().unwrap());
+        assert!(bypasses_proxy(&request));
+        assert!(bypasses_proxy(&get("https://[::1]:8443/")));
     }
 }

@@ -21,10 +21,7 @@ pub struct Bucket {
 
 /// Which of a bucket's requests this was.
 #[derive(Clone, Copy)]
-pub struct Ticket {
-    number: u64,
-    at: Instant,
-}
+pub struct Ticket(u64);
 
 impl Bucket {
     pub fn new(limit: Limit, now: Instant) -> Self {
@@ -47,22 +44,24 @@ impl Bucket {
 
     pub fn take(&mut self, now: Instant) -> Ticket {
         self.refill(now);
-        self.own -= 1.0;
-        self.reported -= 1.0;
+        if !self.limit.inferred || self.heard > 0 {
+            self.own -= 1.0;
+            self.reported -= 1.0;
+        }
         self.taken += 1;
-        Ticket { number: self.taken, at: now }
+        Ticket(self.taken)
     }
 
     /// Azure says that `remaining` tokens were left after the request with this ticket.
-    pub fn hear(&mut self, ticket: Ticket, remaining: f64, now: Instant) {
-        if ticket.number <= self.heard {
+    pub fn hear(&mut self, Ticket(number): Ticket, remaining: f64, now: Instant) {
+        if number <= self.heard {
             return;
         }
         self.refill(now);
-        self.heard = ticket.number;
-        let refill = (now - ticket.at).as_secs_f64() * self.limit.per_second;
-        let taken_since = (self.taken - ticket.number) as f64;
-        self.reported = (remaining + refill - taken_since).clamp(0.0, self.limit.size);
+        self.heard = number;
+        // What was refilled while the reply travelled is not counted: others may have taken it.
+        let taken_since = (self.taken - number) as f64;
+        self.reported = (remaining - taken_since).clamp(0.0, self.limit.size);
         if remaining >= self.limit.size {
             // This subscription has a larger bucket than the published one.
             self.own = self.own.max(self.reported);

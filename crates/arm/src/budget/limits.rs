@@ -46,6 +46,14 @@ pub struct Limit {
     pub name: &'static str,
     pub size: f64,
     pub per_second: f64,
+    /// Not published, so it binds only once a reply has shown that it exists.
+    pub inferred: bool,
+}
+
+impl Limit {
+    pub fn new(layer: Layer, name: &'static str, size: f64, per_second: f64) -> Self {
+        Self { layer, name, size, per_second, inferred: false }
+    }
 }
 
 /// The limits of a request, the narrowest first. `hourly` is for clouds other than the public one.
@@ -62,7 +70,7 @@ pub fn published(class: Class, target: &Target, hourly: bool) -> Vec<Limit> {
         (Class::Write, true) => (1200.0, 1200.0 / 3600.0),
         (Class::Delete, true) => (15_000.0, 15_000.0 / 3600.0),
     };
-    limits.push(Limit { layer: Layer::Subscription, name: class.plural(), size, per_second });
+    limits.push(Limit::new(Layer::Subscription, class.plural(), size, per_second));
     limits
 }
 
@@ -71,7 +79,7 @@ fn network(class: Class) -> Limit {
         Class::Read => ("Network reads", 10_000.0),
         Class::Write | Class::Delete => ("Network writes", 1000.0),
     };
-    Limit { layer: Layer::Provider, name, size, per_second: size / 300.0 }
+    Limit::new(Layer::Provider, name, size, size / 300.0)
 }
 
 fn compute(class: Class, target: &Target) -> Vec<Limit> {
@@ -80,15 +88,14 @@ fn compute(class: Class, target: &Target) -> Vec<Limit> {
     const VM: &str = "virtualmachines";
 
     // Each of these refills by a third of its size in a minute.
-    let machines = |name, per_resource: Option<f64>, per_subscription: f64| {
-        let limit = |layer, size| Limit { layer, name, size, per_second: size / 180.0 };
+    let machines = |name, per_resource: Option<f64>, per_subscription: f64| -> Vec<Limit> {
+        let limit = |layer, size| Limit::new(layer, name, size, size / 180.0);
         let resource = per_resource.map(|size| limit(Layer::Resource, size));
         resource.into_iter().chain([limit(Layer::Provider, per_subscription)]).collect()
     };
     // These allow about eight times their size in half an hour.
-    let disks = |name, size: f64| {
-        vec![Limit { layer: Layer::Provider, name, size, per_second: size * 8.0 / 1800.0 }]
-    };
+    let disks =
+        |name, size: f64| vec![Limit::new(Layer::Provider, name, size, size * 8.0 / 1800.0)];
     match (class, target.type_list().as_slice(), target.open_ended) {
         (Read, [VM], true) => machines("VM list", None, 900.0),
         (Read, [VM, ..], _) => machines("VM get", Some(36.0), 24_000.0),
@@ -97,8 +104,11 @@ fn compute(class: Class, target: &Target) -> Vec<Limit> {
         }
         (_, [VM, ..], _) => machines("VM update", Some(12.0), 1500.0),
 
-        // The limit for one scale set is unpublished. Its bucket is there to be paused alone.
-        (Read, [SET, VM], true) => machines("instance list", Some(1080.0), 1080.0),
+        // Azure's table omits this list. Recorded replies name a high-cost policy, like the view's.
+        (Read, [SET, VM], true) => machines("instance list", Some(30.0), 1080.0)
+            .into_iter()
+            .map(|limit| Limit { inferred: true, ..limit })
+            .collect(),
         (Read, [SET, VM, ..], _) => machines("instance get", Some(36.0), 6000.0),
         (Delete, [SET, VM], _) => machines("instance delete", Some(12.0), 1500.0),
         (_, [SET, VM, ..], _) => machines("instance update", Some(12.0), 1500.0),

@@ -68,7 +68,7 @@ impl Budget {
     pub fn new(pacing: &Pacing, hourly: bool) -> Self {
         let configured = |name, limit: Option<azure::config::RateLimit>| {
             let (size, per_second) = limit.map(|limit| (limit.burst.into(), limit.per_second))?;
-            Some(Limit { layer: Layer::Configured, name, size, per_second })
+            Some(Limit::new(Layer::Configured, name, size, per_second))
         };
         Self {
             hourly,
