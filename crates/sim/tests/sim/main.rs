@@ -1,0 +1,16 @@
+//! The simulator's behaviour, as a client sees it.
+
+#![cfg(test)]
+
+mod compute;
+mod faults;
+mod load_balancers;
+mod login;
+mod network;
+mod operations;
+mod parity;
+mod pools;
+mod recordings;
+mod requests;
+mod server;
+mod support;
