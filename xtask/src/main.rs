@@ -1,23 +1,90 @@
 //! Chores, run as `cargo xtask <chore>`.
 
+mod bench;
+mod cargo;
+mod demo;
 mod servers;
+mod table;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::cargo::Profile;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Chores for working on Lazuli")]
 enum Chore {
+    /// Start a cluster on a simulated Azure and serve the Services in examples/
+    Demo {
+        /// Exit once the Services have their addresses
+        #[arg(long)]
+        once: bool,
+    },
+    /// Run every test, the end-to-end ones included
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Measure the controller against a simulated Azure
+    Bench {
+        /// Measure this controller instead of a release build of Lazuli
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+        /// Run only the scenarios whose name contains this
+        #[arg(default_value = "", hide_default_value = true)]
+        filter: String,
+    },
     /// Fetch etcd, kube-apiserver and kubectl, and print their folder
     Servers,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange; downloads are checked by hash")]
+    let chore = Chore::parse();
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange; downloads are checked by hash"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    match Chore::parse() {
-        Chore::Servers => println!("{}", servers::fetch().await?.display()),
+    let servers = servers::fetch().await?;
+    match chore {
+        Chore::Demo { once } => {
+            until_interrupted(demo::run(&cargo::build(Profile::Dev)?, once)).await
+        }
+        // Read again as typed: clap drops a leading `--`, which cargo needs.
+        Chore::Test { .. } => Err(cargo::test(std::env::args_os().skip(2))),
+        Chore::Bench { binary, filter } => {
+            let binary = binary.map_or_else(|| cargo::build(Profile::Release), Ok)?;
+            until_interrupted(bench::run(&binary, &filter)).await
+        }
+        Chore::Servers => {
+            println!("{}", servers.display());
+            Ok(())
+        }
     }
+}
+
+/// A signal drops `work`, and with it the processes and files that it made.
+async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => return Ok(()),
+    }
+    println!("\nStopped.");
     Ok(())
+}
+
+/// The workspace's folder.
+fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }

@@ -1,0 +1,8 @@
+//! The binary against a real API server and the simulator. One test binary, since linking each is slow.
+
+mod flags;
+mod leader;
+mod process;
+mod reload;
+
+const LAZULI: &str = env!("CARGO_BIN_EXE_lazuli");

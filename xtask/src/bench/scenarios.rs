@@ -1,0 +1,51 @@
+//! What is measured, and what each measurement should reach.
+
+use std::ops::Range;
+
+use sim::cluster::Cluster;
+
+use super::figures::Figure::{self, Reads, Seconds, Writes};
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub cluster: fn() -> Cluster,
+    /// Done, and left to settle, before the clock starts.
+    pub prepare: &'static [Step],
+    pub measure: Step,
+    /// The most that each of these figures may be.
+    pub targets: &'static [(Figure, f64)],
+}
+
+/// A change to the public Services with these numbers, made to all at once.
+pub enum Step {
+    Create(Range<usize>),
+    Delete(Range<usize>),
+}
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario {
+        name: "one new Service",
+        cluster: three_nodes,
+        prepare: &[Step::Create(0..1)],
+        measure: Step::Create(1..2),
+        targets: &[(Seconds, 2.4), (Reads, 5.0)],
+    },
+    Scenario {
+        name: "100 Services created",
+        cluster: three_nodes,
+        prepare: &[],
+        measure: Step::Create(0..100),
+        targets: &[(Seconds, 8.0), (Writes, 110.0)],
+    },
+    Scenario {
+        name: "100 Services deleted",
+        cluster: three_nodes,
+        prepare: &[Step::Create(0..100)],
+        measure: Step::Delete(0..100),
+        targets: &[(Seconds, 5.0), (Writes, 106.0)],
+    },
+];
+
+fn three_nodes() -> Cluster {
+    Cluster::new().scale_set("pool", 3)
+}
