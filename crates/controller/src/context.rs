@@ -23,6 +23,7 @@ pub struct Context {
 pub struct Options {
     pub cluster_name: String,
     pub services: bool,
+    pub migrate_legacy_rules: bool,
     pub cloud_node: bool,
     pub node_lifecycle: bool,
     pub routes: bool,

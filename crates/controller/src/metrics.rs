@@ -20,7 +20,9 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         Self {
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.25, 2.0, 13))),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.25, 2.0, 13))
+            }),
             failures: Family::default(),
             services: Family::default(),
             plans: Counter::default(),
@@ -35,9 +37,17 @@ impl Metrics {
             "Time from seeing a change until Azure confirmed it",
             self.durations.clone(),
         );
-        registry.register("cloudprovider_azure_op_failure_count", "Changes that were refused", self.failures.clone());
+        registry.register(
+            "cloudprovider_azure_op_failure_count",
+            "Changes that were refused",
+            self.failures.clone(),
+        );
         registry.register("lazuli_services", "Services by outcome", self.services.clone());
-        registry.register("lazuli_plans", "Plans made for the cluster's Services", self.plans.clone());
+        registry.register(
+            "lazuli_plans",
+            "Plans made for the cluster's Services",
+            self.plans.clone(),
+        );
     }
 
     pub(crate) fn finished(&self, request: &'static str, took: Duration) {

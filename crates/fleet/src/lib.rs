@@ -1,1 +1,164 @@
-//! The machines behind a cluster's Nodes.
+//! One inventory of Azure, and one write queue for each resource in it.
+//!
+//! A planner says what it looked at and what it wants written. [`Fleet`] keeps the first fresh and
+//! sends the second, one write at a time for each machine or other resource. What is waiting for a
+//! resource is not stored: the next plan merges it into one write.
+
+mod inventory;
+mod queue;
+mod reader;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use azure::{Config, ResourceId};
+use plan::{Effect, Observed, Reads, Write};
+use tokio::task::JoinSet;
+
+use self::inventory::{Inventory, Read, Reading};
+use self::queue::Queue;
+use self::writer::Writer;
+
+pub struct Fleet {
+    arm: arm::Client,
+    config: Arc<Config>,
+    inventory: Inventory,
+    queue: Queue,
+    writer: Writer,
+    tasks: JoinSet<Completion>,
+}
+
+enum Completion {
+    Read(Read, arm::Result<Reading>),
+    Write { resource: ResourceId, target: ResourceId, result: arm::Result<()> },
+}
+
+/// Azure's answer to a write.
+pub struct Landing {
+    pub resource: ResourceId,
+    pub effect: Effect,
+    pub result: arm::Result<()>,
+    /// How many writes in a row have failed there.
+    pub failures: u32,
+}
+
+/// Tokio's clock, which tests can pause.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// Sleeps until `deadline`, or for ever without one.
+pub async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+impl Fleet {
+    pub fn new(arm: arm::Client, config: Arc<Config>) -> Self {
+        let writer = Writer::new(arm.clone(), config.pacing.instance_batch);
+        Self {
+            arm,
+            config,
+            inventory: Inventory::default(),
+            queue: Queue::default(),
+            writer,
+            tasks: JoinSet::new(),
+        }
+    }
+
+    pub fn observed(&self) -> &Observed {
+        &self.inventory.observed
+    }
+
+    /// Takes up a new plan's reads and writes. Returns the writes that may go now.
+    pub fn follow<'w>(&mut self, reads: &Reads, writes: &'w [Write]) -> Vec<&'w Write> {
+        let now = now();
+        self.inventory.follow(reads, now);
+        let mut ready = self.queue.admit(writes, &self.inventory.observed.pending, now);
+        ready.retain(|write| self.inventory.is_fresh_for(write, now));
+        ready
+    }
+
+    /// Sends a write that [`Fleet::follow`] returned.
+    pub fn send(&mut self, write: &Write) {
+        self.inventory.sent(write, now());
+        self.queue.sent(write);
+        let (resource, target) = (write.resource.clone(), write.target.clone());
+        let sending = self.writer.send(write.clone());
+        self.tasks
+            .spawn(async move { Completion::Write { resource, target, result: sending.await } });
+    }
+
+    /// Why a write is being held back, if its owner should hear of it.
+    pub fn obstacle(&self, write: &Write) -> Option<&str> {
+        self.queue.obstacle(write, now())
+    }
+
+    /// Whether a write is under way, or waits for the read that shows it.
+    pub fn is_writing(&self) -> bool {
+        !self.observed().pending.is_empty()
+    }
+
+    /// Someone else has been at work: no ETag is used before it is read again.
+    pub fn distrust(&mut self) {
+        self.inventory.distrust();
+    }
+
+    /// Returns when there is reason to plan again. It is safe to cancel.
+    pub async fn changed(&mut self) -> Vec<Landing> {
+        loop {
+            self.start_reads();
+            let retry = self.queue.next_retry();
+            tokio::select! {
+                Some(first) = self.tasks.join_next() => {
+                    let rest: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next()).collect();
+                    // A task ends early only by a panic, and then its resource would wait for ever.
+                    let done = [first].into_iter().chain(rest).map(|task| task.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+                    return done.filter_map(|completion| self.absorb(completion)).collect();
+                }
+                () = sleep_until(retry) => return Vec::new(),
+                () = sleep_until(self.inventory.next_read()) => {}
+            }
+        }
+    }
+
+    fn start_reads(&mut self) {
+        for read in self.inventory.due_reads(now()) {
+            let arm = if read.is_routine { self.arm.background() } else { self.arm.clone() };
+            let config = self.config.clone();
+            self.tasks.spawn(async move {
+                let result = reader::read(&arm, &config, &read).await;
+                Completion::Read(read, result)
+            });
+        }
+    }
+
+    fn absorb(&mut self, completion: Completion) -> Option<Landing> {
+        match completion {
+            Completion::Read(read, result) => {
+                if let Err(error) = &result {
+                    tracing::warn!(scope = %read.scope, %error, "cannot read from Azure");
+                }
+                self.inventory.read_done(read, result, now());
+                None
+            }
+            Completion::Write { resource, target, result } => {
+                let effect = self.inventory.landed(&resource, &result, now())?;
+                let failures = self.queue.landed(&target, &effect, &result, now());
+                Some(Landing { resource, effect, result, failures })
+            }
+        }
+    }
+}
+
+/// `first` doubled for each failure after the first, up to `longest`.
+pub fn backoff(
+    first: std::time::Duration,
+    failures: u32,
+    longest: std::time::Duration,
+) -> std::time::Duration {
+    first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest)
+}

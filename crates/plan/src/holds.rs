@@ -21,6 +21,7 @@ pub struct Holds {
 #[derive(Clone, Debug)]
 struct Strike {
     why: String,
+    /// How often it was refused on its own.
     count: u32,
     /// `None` once the Service may try again.
     until: Option<Instant>,
@@ -29,11 +30,11 @@ struct Strike {
 /// Azure's no to a write.
 pub struct Refusal<'a> {
     pub resource: &'a ResourceId,
-    /// The Services in the write, in the order in which to try them.
+    /// The Services in the write.
     pub suspects: Vec<ServiceId>,
     pub message: &'a str,
-    /// The resource is full, so those who would add to it need not each find out.
-    pub is_limit: bool,
+    /// The resource is full or refuses everyone, so those who would add to it need not each find out.
+    pub is_general: bool,
 }
 
 impl Holds {
@@ -44,8 +45,8 @@ impl Holds {
         shrinks: impl Fn(&ServiceId) -> bool,
         now: Instant,
     ) {
-        let Refusal { resource, mut suspects, message, is_limit } = refusal;
-        suspects.sort_by_key(|service| !shrinks(service));
+        let Refusal { resource, mut suspects, message, is_general } = refusal;
+        suspects.sort_by_key(|service| (!shrinks(service), self.count(service, resource)));
         let text = message.to_ascii_lowercase();
         let some = |test: &dyn Fn(&ServiceId) -> bool| -> Vec<ServiceId> {
             suspects.iter().filter(|service| test(service)).cloned().collect()
@@ -56,19 +57,25 @@ impl Holds {
 
         let culprit = match (&suspects[..], &named[..]) {
             ([only], _) => Some(only),
-            (_, [named]) if !is_limit => Some(named),
+            (_, [named]) if !is_general => Some(named),
             _ => None,
         };
         if let Some(culprit) = culprit {
+            let count = self.count(culprit, resource);
+            let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(count));
+            let why = format!("Azure refused the change to {}: {message}", resource.short());
+            let until = Some(now + backoff.min(LONGEST_BACKOFF));
             let others = self.deferred.remove(resource).into_iter().flatten();
-            let crowded_out = others.filter(|service| is_limit && !shrinks(service));
+            let crowded_out = others.filter(|service| is_general && !shrinks(service));
             for service in crowded_out.chain([culprit.clone()]) {
-                self.blame(service, resource, message, now);
+                let count = self.count(&service, resource) + u32::from(service == *culprit);
+                let strike = Strike { why: why.clone(), count, until };
+                self.strikes.entry(service).or_default().insert(resource.clone(), strike);
             }
             return;
         }
         // The likelier half waits, so that the others are served first.
-        let wait = if !named.is_empty() && named.len() < suspects.len() && !is_limit {
+        let wait = if !named.is_empty() && named.len() < suspects.len() && !is_general {
             named
         } else if !repeating.is_empty() && !innocent.is_empty() {
             repeating
@@ -133,11 +140,7 @@ impl Holds {
         self.strikes.get(service)?.get(resource)
     }
 
-    fn blame(&mut self, service: ServiceId, resource: &ResourceId, message: &str, now: Instant) {
-        let count = self.strike(&service, resource).map_or(0, |strike| strike.count);
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(count)).min(LONGEST_BACKOFF);
-        let why = format!("Azure refused the change to {}: {message}", resource.short());
-        let strike = Strike { why, count: count.saturating_add(1), until: Some(now + backoff) };
-        self.strikes.entry(service).or_default().insert(resource.clone(), strike);
+    fn count(&self, service: &ServiceId, resource: &ResourceId) -> u32 {
+        self.strike(service, resource).map_or(0, |strike| strike.count)
     }
 }

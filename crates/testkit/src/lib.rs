@@ -5,6 +5,7 @@
 mod api_server;
 mod controller;
 mod objects;
+pub mod parity;
 mod pki;
 mod port;
 mod process;

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use azure::{Config, Parsed};
 use futures::stream::{BoxStream, StreamExt};
 use tokio::sync::watch;
@@ -41,6 +41,7 @@ fn parse(source: &Source, version: Version) -> Result<Parsed> {
 
 pub struct Loader {
     source: Source,
+    cluster_name: String,
     versions: BoxStream<'static, Version>,
     metrics: arm::Metrics,
     gate: Gate,
@@ -48,8 +49,21 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(source: Source, client: kube::Client, metrics: arm::Metrics, gate: Gate) -> Self {
-        Self { versions: source.versions(client), source, metrics, gate, in_force: None }
+    pub fn new(
+        source: Source,
+        cluster_name: String,
+        client: kube::Client,
+        metrics: arm::Metrics,
+        gate: Gate,
+    ) -> Self {
+        Self {
+            versions: source.versions(client),
+            source,
+            cluster_name,
+            metrics,
+            gate,
+            in_force: None,
+        }
     }
 
     /// The configuration to start with.
@@ -93,6 +107,13 @@ impl Loader {
         for warning in warnings {
             warn!("{}: {warning}", self.source);
         }
+        let name = &self.cluster_name;
+        ensure!(
+            config.balancers.is_empty()
+                || config.balancers.iter().any(|entry| entry.name == **name),
+            "cannot use {}: multipleStandardLoadBalancerConfigurations: no entry is named after the cluster, {name}",
+            self.source
+        );
         Ok(Arc::new(config))
     }
 

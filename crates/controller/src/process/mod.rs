@@ -71,7 +71,9 @@ pub async fn run(settings: Settings) -> Result<Infallible> {
     }
 
     // A standby loads the configuration too: it fails as early as a leader would, and takes over sooner.
-    let mut loader = Loader::new(settings.source, direct.clone(), arm_metrics, gate.clone());
+    let cluster_name = settings.options.cluster_name.clone();
+    let mut loader =
+        Loader::new(settings.source, cluster_name, direct.clone(), arm_metrics, gate.clone());
     let (publish, clouds) = watch::channel(loader.first().await?);
     if settings.reload {
         tasks.spawn(loader.follow(publish));

@@ -26,6 +26,9 @@ pub struct Flags {
     /// `*`, `NAME` or `-NAME`, from service, route, cloud-node, cloud-node-lifecycle and node-ipam
     #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = selection::parse)]
     pub controllers: Vec<Choice>,
+    /// Replace the in-tree provider's security rules instead of reporting them
+    #[arg(long)]
+    pub migrate_legacy_rules: bool,
     /// Print the version
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = |text: &str| if text == "raw" { Ok(true) } else { values::boolean(text) })]

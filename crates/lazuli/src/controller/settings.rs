@@ -46,6 +46,7 @@ impl Flags {
         let mut options = Options {
             cluster_name: self.cluster_name.clone(),
             services: on(Controller::Services),
+            migrate_legacy_rules: self.migrate_legacy_rules,
             cloud_node: on(Controller::CloudNode),
             node_lifecycle: on(Controller::NodeLifecycle),
             routes: on(Controller::Routes) && nodes.configure_cloud_routes,

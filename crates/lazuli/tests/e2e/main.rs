@@ -2,6 +2,7 @@
 
 mod flags;
 mod leader;
+mod parity;
 mod process;
 mod reload;
 

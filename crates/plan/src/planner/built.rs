@@ -155,24 +155,22 @@ pub fn rewound<'a>(
     fn rewind<P: Clone + Default + PartialEq>(
         now: &mut List<Child<P>>,
         before: &[Child<P>],
-        cluster: &Cluster,
+        is_ours: impl Fn(&Name) -> bool,
     ) {
-        let is_ours = |child: &Child<P>| {
-            child.name == super::names::SHARED_PROBE
-                || ServiceId::in_name(&child.name)
-                    .is_some_and(|owner| cluster.services.contains_key(&owner))
-        };
-        now.edit().retain(|child| !is_ours(child));
-        let restored = before.iter().filter(|child| is_ours(child)).cloned();
-        now.edit().extend(restored);
+        now.edit().retain(|child| !is_ours(&child.name));
+        now.edit().extend(before.iter().filter(|child| is_ours(&child.name)).cloned());
     }
+    let is_restored = |name: &Name| {
+        name == super::names::SHARED_PROBE
+            || ServiceId::in_name(name).is_some_and(|owner| cluster.services.contains_key(&owner))
+    };
     let mut balancer = found.clone();
     let (parts, before) = (&mut balancer.properties, &before.properties);
-    rewind(&mut parts.frontends, &before.frontends, cluster);
-    rewind(&mut parts.rules, &before.rules, cluster);
-    rewind(&mut parts.probes, &before.probes, cluster);
+    rewind(&mut parts.frontends, &before.frontends, is_restored);
+    rewind(&mut parts.rules, &before.rules, is_restored);
+    rewind(&mut parts.probes, &before.probes, is_restored);
     // A restored rule needs what it names, even if that was dropped along with it.
-    for rule in parts.rules.to_vec() {
+    for rule in before.rules.iter().filter(|rule| is_restored(&rule.name)) {
         let (pool, frontend) = (rule.properties.pool_name(), rule.properties.frontend_name());
         if parts.pool(pool).is_none() {
             parts.pools.edit().extend(before.pool(pool).cloned());

@@ -86,7 +86,7 @@ impl<'r, 'a> Attachments<'r, 'a> {
             {
                 match standing(round, holder, demand) {
                     Standing::Joins(slot) if is_open => {
-                        drop(self.change(holder, Some(node)).join.insert((slot, demand.id.clone())))
+                        self.change(holder, Some(node)).join.insert((slot, demand.id.clone()));
                     }
                     Standing::NotNow => round.view.watch(&holder.scope(), holder.id()),
                     Standing::Cannot(why) if !matches!(holder, Holder::Model(_)) => {

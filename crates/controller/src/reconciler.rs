@@ -1,0 +1,154 @@
+//! The Azure half of the Service controller: plan, send, and learn from the answers.
+//!
+//! It knows nothing of the API server, so it also runs against a simulator on a paused clock.
+
+use std::collections::BTreeSet;
+
+use arm::ErrorKind;
+use fleet::{Fleet, Landing, now};
+use plan::{
+    Cluster, Memory, Node, Notice, Outcome, Plan, Refusal, Service, ServiceId, Settings, Write,
+};
+
+/// After this many refusals in a row, the cause is unlikely to be any one Service.
+const HOPELESS_REFUSALS: u32 = 24;
+
+pub struct Reconciler {
+    settings: Settings,
+    cluster: Cluster,
+    memory: Memory,
+    fleet: Fleet,
+}
+
+/// A plan, and those of its writes that may go now.
+pub struct Round {
+    pub plan: Plan,
+    pub ready: Vec<Write>,
+}
+
+impl Reconciler {
+    pub fn new(settings: Settings, arm: arm::Client) -> Self {
+        let fleet = Fleet::new(arm, settings.config.clone());
+        Self { settings, cluster: Cluster::default(), memory: Memory::default(), fleet }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn set_service(&mut self, service: Service) {
+        if !self
+            .cluster
+            .services
+            .get(&service.id)
+            .is_some_and(|known| known.asks_the_same(&service))
+        {
+            self.memory.holds.forget(&service.id);
+        }
+        self.cluster.services.insert(service.id.clone(), service);
+    }
+
+    pub fn remove_service(&mut self, id: &ServiceId) {
+        self.memory.holds.forget(id);
+        self.cluster.services.remove(id);
+    }
+
+    pub fn set_node(&mut self, node: Node) {
+        let is_same_machine =
+            |known: &Node| (&known.provider, &known.addresses) == (&node.provider, &node.addresses);
+        if !self.cluster.nodes.get(&node.name).is_none_or(is_same_machine) {
+            self.remove_node(&node.name);
+        }
+        self.cluster.nodes.insert(node.name.clone(), node);
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(node) = self.cluster.nodes.remove(name) {
+            self.memory.node_left(&node, now());
+        }
+    }
+
+    /// `None` if the Service has no EndpointSlice.
+    pub fn set_endpoints(&mut self, service: String, nodes: Option<BTreeSet<String>>) {
+        match nodes {
+            Some(nodes) => self.cluster.endpoints.insert(service, nodes),
+            None => self.cluster.endpoints.remove(&service),
+        };
+    }
+
+    pub fn set_namespace(&mut self, name: String, labels: Result<plan::Labels, String>) {
+        self.cluster.namespaces.insert(name, labels);
+    }
+
+    pub fn plan(&mut self) -> Round {
+        self.memory.holds.expire(now());
+        let mut plan = self.plan_once();
+        let pending = &self.fleet.observed().pending;
+        let is_idle = |id: &_| {
+            !pending.contains_key(id) && !plan.writes.iter().any(|write| write.resource == *id)
+        };
+        if self.memory.holds.end_idle_trials(is_idle) {
+            plan = self.plan_once();
+        }
+        self.memory.learn(&plan, now());
+        let ready = self.fleet.follow(&plan.reads, &plan.writes).into_iter().cloned().collect();
+        for (write, why) in
+            plan.writes.iter().filter_map(|write| Some((write, self.fleet.obstacle(write)?)))
+        {
+            for id in &write.effect.services {
+                plan.services
+                    .entry(id.clone())
+                    .and_modify(|report| report.outcome = Outcome::Refused(why.to_owned()));
+            }
+            let notice = Notice { reason: "UpdateLoadBalancerFailed", message: why.to_owned() };
+            plan.node_notices
+                .extend(write.effect.nodes.iter().map(|node| (node.clone(), notice.clone())));
+        }
+        Round { plan, ready }
+    }
+
+    fn plan_once(&self) -> Plan {
+        plan::plan(&self.settings, &self.cluster, self.fleet.observed(), &self.memory)
+    }
+
+    pub fn send(&mut self, writes: &[Write]) {
+        writes.iter().for_each(|write| self.fleet.send(write));
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.fleet.is_writing()
+    }
+
+    pub fn distrust(&mut self) {
+        self.fleet.distrust();
+    }
+
+    /// Returns when there is reason to plan again. It is safe to cancel.
+    pub async fn changed(&mut self) -> Vec<Landing> {
+        let landings = tokio::select! {
+            landings = self.fleet.changed() => landings,
+            () = fleet::sleep_until(self.memory.holds.next_expiry()) => Vec::new(),
+        };
+        landings.iter().for_each(|landing| self.learn(landing));
+        landings
+    }
+
+    fn learn(&mut self, Landing { resource, effect, result, failures }: &Landing) {
+        match result {
+            Ok(()) => self.memory.holds.accepted(resource, &effect.services),
+            Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::Missing) => {
+                let is_full = error.causes().any(|cause| cause.code.contains("Limit"));
+                let refusal = Refusal {
+                    resource,
+                    suspects: effect.services.iter().cloned().collect(),
+                    message: &error.to_string(),
+                    is_general: is_full || *failures >= HOPELESS_REFUSALS,
+                };
+                let shrinks =
+                    |id: &ServiceId| self.cluster.services.get(id).is_none_or(Service::is_leaving);
+                self.memory.holds.refused(refusal, shrinks, now());
+            }
+            Err(_) => {}
+        }
+    }
+}

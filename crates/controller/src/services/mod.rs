@@ -1,0 +1,148 @@
+//! The Service controller: one loop that plans whenever Kubernetes or Azure has news.
+
+mod intake;
+mod locker;
+mod namespaces;
+mod patches;
+mod reporter;
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use plan::{Outcome, Plan, Settings};
+use tokio::task::JoinSet;
+
+use self::intake::Intake;
+use self::locker::{Locker, Turn};
+use self::namespaces::Namespaces;
+use self::reporter::Reporter;
+use crate::events::Events;
+use crate::{Context, Metrics, Reconciler, Round};
+
+const UPDATE: &str = "services_update_loadbalancer";
+
+struct Controller {
+    reconciler: Reconciler,
+    intake: Intake,
+    reporter: Reporter,
+    locker: Locker,
+    namespaces: Namespaces,
+    metrics: Metrics,
+    /// The latest plan, which is current unless `is_outdated`.
+    plan: Plan,
+    is_outdated: bool,
+    /// Since when Nodes have been joining or leaving pools.
+    hosts_changing: Option<Instant>,
+}
+
+pub async fn run(context: Context) {
+    let mut tasks = JoinSet::new();
+    let (events, event_writer) = Events::new(context.kube.clone(), "service-controller");
+    tasks.spawn(event_writer);
+    let mut sightings = intake::start_watches(&context, &mut tasks);
+    let settings = Settings {
+        config: context.config.clone(),
+        cluster_name: context.options.cluster_name.clone(),
+        migrate_legacy_rules: context.options.migrate_legacy_rules,
+    };
+    let mut it = Controller {
+        reconciler: Reconciler::new(settings, context.arm.clone()),
+        intake: Intake::default(),
+        reporter: Reporter::new(context.kube.clone(), events, context.metrics.clone()),
+        locker: Locker::new(context.kube.clone()),
+        namespaces: Namespaces::new(context.kube.clone()),
+        metrics: context.metrics.clone(),
+        plan: Plan::default(),
+        is_outdated: true,
+        hosts_changing: None,
+    };
+    while !it.intake.is_synced() {
+        let Some(sighting) = sightings.recv().await else { return };
+        it.intake.absorb(sighting, &mut it.reconciler, &mut it.reporter);
+    }
+    context.ready.store(true, Ordering::Relaxed);
+    tracing::info!(
+        services = it.reconciler.cluster().services.len(),
+        nodes = it.reconciler.cluster().nodes.len(),
+        "serving Services"
+    );
+
+    loop {
+        while let Ok(sighting) = sightings.try_recv() {
+            it.is_outdated |= it.intake.absorb(sighting, &mut it.reconciler, &mut it.reporter);
+        }
+        if std::mem::take(&mut it.is_outdated) {
+            it.round();
+        }
+        it.reporter
+            .report(it.reconciler.cluster(), &it.plan, |node| it.intake.node_reference(node));
+        // A heartbeat is no news, and must not cost a pass over all Services.
+        while !it.wait(&mut sightings).await {}
+    }
+}
+
+impl Controller {
+    /// Returns whether there is anything to plan or to report.
+    async fn wait(
+        &mut self,
+        sightings: &mut tokio::sync::mpsc::UnboundedReceiver<intake::Sighting>,
+    ) -> bool {
+        tokio::select! {
+            Some(sighting) = sightings.recv() => {
+                let is_service = matches!(sighting, intake::Sighting::Services(_));
+                self.is_outdated = self.intake.absorb(sighting, &mut self.reconciler, &mut self.reporter);
+                return self.is_outdated || is_service;
+            }
+            landings = self.reconciler.changed() => {
+                for landing in landings.iter().filter(|landing| !landing.effect.nodes.is_empty()) {
+                    match landing.result {
+                        Ok(()) => self.hosts_changing = self.hosts_changing.or(Some(fleet::now())),
+                        Err(_) => self.metrics.failed(UPDATE),
+                    }
+                }
+            }
+            turn = self.locker.changed() => {
+                if matches!(turn, Some(Turn::Taken { after_another: true })) {
+                    self.reconciler.distrust();
+                }
+            }
+            (name, labels) = self.namespaces.next() => self.reconciler.set_namespace(name, labels),
+            () = self.reporter.changed() => return true,
+        }
+        self.is_outdated = true;
+        true
+    }
+
+    fn round(&mut self) {
+        let Round { mut plan, ready } = self.reconciler.plan();
+        if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {
+            self.reconciler.send(&ready);
+        } else if let Some(why) = self.locker.obstacle() {
+            for id in ready.iter().flat_map(|write| &write.effect.services) {
+                plan.services
+                    .entry(id.clone())
+                    .and_modify(|report| report.outcome = Outcome::Refused(why.to_owned()));
+            }
+        }
+        self.namespaces.follow(&plan.namespaces);
+        let count = |test: fn(&Outcome) -> bool| {
+            plan.services.values().filter(|it| test(&it.outcome)).count()
+        };
+        let (ready, refused) = (
+            count(|it| matches!(it, Outcome::Ready(_))),
+            count(|it| matches!(it, Outcome::Refused(_))),
+        );
+        self.metrics.planned([
+            ("ready", ready),
+            ("refused", refused),
+            ("waiting", plan.services.len() - ready - refused),
+        ]);
+        let is_settled = plan.writes.is_empty() && !self.reconciler.is_writing();
+        if let Some(since) = self.hosts_changing.take_if(|_| is_settled) {
+            self.metrics.finished(UPDATE, fleet::now() - since);
+            self.reporter.hosts_changed();
+        }
+        plan.writes.clear();
+        self.plan = plan;
+    }
+}

@@ -1,0 +1,270 @@
+//! Tells Kubernetes what a plan found: finalizers, addresses and Events.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fleet::{backoff, now};
+use k8s_openapi::api::core::v1::ObjectReference;
+use plan::{Cluster, Notice, Outcome, Plan, Report, Service, ServiceId};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::patches::{self, Change};
+use crate::Metrics;
+use crate::events::Events;
+
+const PATCHES_AT_ONCE: usize = 16;
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// The API server drops an Event after an hour, so a lasting problem is told again before then.
+const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
+
+const ENSURE: &str = "services_ensure_loadbalancer";
+const DELETE: &str = "services_ensure_loadbalancer_deleted";
+
+pub struct Reporter {
+    client: kube::Client,
+    events: Events,
+    metrics: Metrics,
+    records: BTreeMap<ServiceId, Record>,
+    node_warnings: BTreeMap<(String, Notice), Instant>,
+    patches: JoinSet<(ServiceId, kube::Result<()>)>,
+    turns: Arc<Semaphore>,
+}
+
+struct Record {
+    reference: ObjectReference,
+    progress: Progress,
+    warned: BTreeMap<Notice, Instant>,
+    patch: Patching,
+    failures: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Progress {
+    /// Found at the start. If it turns out to be settled, nothing is said.
+    Unknown,
+    Edited(Instant),
+    Announced(Instant),
+    Done,
+}
+
+enum Patching {
+    Idle,
+    Sending {
+        version: Option<String>,
+    },
+    /// The watch has yet to show it.
+    Sent {
+        version: Option<String>,
+    },
+    RetryAt(Instant),
+}
+
+impl Reporter {
+    pub fn new(client: kube::Client, events: Events, metrics: Metrics) -> Self {
+        let turns = Arc::new(Semaphore::new(PATCHES_AT_ONCE));
+        Self {
+            client,
+            events,
+            metrics,
+            records: BTreeMap::new(),
+            node_warnings: BTreeMap::new(),
+            patches: JoinSet::new(),
+            turns,
+        }
+    }
+
+    /// Notes a Service's latest version. `is_edited` if it asks for something new.
+    pub fn track(&mut self, service: &Service, reference: ObjectReference, is_edited: bool) {
+        let is_served =
+            service.has_finalizer && !service.reported.is_empty() && !service.is_leaving();
+        let record = self.records.entry(service.id.clone()).or_insert_with(|| Record {
+            reference: ObjectReference::default(),
+            progress: if is_served { Progress::Unknown } else { Progress::Edited(now()) },
+            warned: BTreeMap::new(),
+            patch: Patching::Idle,
+            failures: 0,
+        });
+        record.reference = reference;
+        if is_edited {
+            record.progress = Progress::Edited(now());
+            record.warned.clear();
+        }
+    }
+
+    pub fn forget(&mut self, id: &ServiceId) {
+        self.records.remove(id);
+    }
+
+    pub fn report(
+        &mut self,
+        cluster: &Cluster,
+        plan: &Plan,
+        node_reference: impl Fn(&str) -> Option<ObjectReference>,
+    ) {
+        for (id, report) in &plan.services {
+            let (Some(service), Some(record)) =
+                (cluster.services.get(id), self.records.get_mut(id))
+            else {
+                continue;
+            };
+            let change = wanted_change(service, &report.outcome);
+            record.tell(&self.events, &self.metrics, service, report, change.is_some());
+            if let Some(change) = change.filter(|_| record.may_patch()) {
+                record.patch =
+                    Patching::Sending { version: record.reference.resource_version.clone() };
+                let (client, turns, id, reference) =
+                    (self.client.clone(), self.turns.clone(), id.clone(), record.reference.clone());
+                self.patches.spawn(async move {
+                    let _turn = turns.acquire().await;
+                    (id, patches::apply(client, &reference, &change).await)
+                });
+            }
+        }
+        self.node_warnings.retain(|_, told| now() - *told < REPEAT_AFTER);
+        for key @ (node, notice) in &plan.node_notices {
+            if let Some(reference) =
+                node_reference(node).filter(|_| !self.node_warnings.contains_key(key))
+            {
+                self.events.warning(&reference, notice.reason, &notice.message);
+                self.node_warnings.insert(key.clone(), now());
+            }
+        }
+    }
+
+    /// Tells the Services that were settled that their pool's members have changed.
+    pub fn hosts_changed(&self) {
+        for record in
+            self.records.values().filter(|record| matches!(record.progress, Progress::Done))
+        {
+            self.events.normal(
+                &record.reference,
+                "UpdatedLoadBalancer",
+                "Updated load balancer with new hosts",
+            );
+        }
+    }
+
+    /// Returns when it is time to report again. It is safe to cancel.
+    pub async fn changed(&mut self) {
+        let retries = self.records.values().filter_map(|record| match record.patch {
+            Patching::RetryAt(time) => Some(time).filter(|time| *time > now()),
+            _ => None,
+        });
+        let retry = retries.min();
+        tokio::select! {
+            Some(Ok((id, result))) = self.patches.join_next() => {
+                self.records.entry(id).and_modify(|record| record.patched(&self.events, result));
+            }
+            () = fleet::sleep_until(retry) => {}
+        }
+    }
+}
+
+fn wanted_change(service: &Service, outcome: &Outcome) -> Option<Change> {
+    match outcome {
+        Outcome::NeedsFinalizer if !service.has_finalizer => Some(Change::AddFinalizer),
+        Outcome::Released if service.has_finalizer => Some(Change::RemoveFinalizer),
+        Outcome::Ready(addresses)
+            if BTreeSet::from_iter(addresses) != BTreeSet::from_iter(&service.reported) =>
+        {
+            Some(Change::SetAddresses(addresses.clone()))
+        }
+        _ => None,
+    }
+}
+
+impl Record {
+    fn may_patch(&self) -> bool {
+        match &self.patch {
+            Patching::Idle => true,
+            Patching::Sending { .. } => false,
+            Patching::Sent { version } => *version != self.reference.resource_version,
+            Patching::RetryAt(time) => *time <= now(),
+        }
+    }
+
+    fn patched(&mut self, events: &Events, result: kube::Result<()>) {
+        let Patching::Sending { version } = std::mem::replace(&mut self.patch, Patching::Idle)
+        else {
+            return;
+        };
+        // In both cases the watch is about to bring news.
+        let is_outdated = |error: &kube::Error| matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409));
+        self.patch = match result {
+            Err(error) if !is_outdated(&error) => {
+                self.failures += 1;
+                let message = format!("cannot update the Service: {error}");
+                self.warn(events, Notice { reason: "SyncLoadBalancerFailed", message });
+                Patching::RetryAt(now() + backoff(FIRST_RETRY, self.failures, LONGEST_RETRY))
+            }
+            _ => {
+                self.failures = 0;
+                Patching::Sent { version }
+            }
+        };
+    }
+
+    fn tell(
+        &mut self,
+        events: &Events,
+        metrics: &Metrics,
+        service: &Service,
+        report: &Report,
+        is_unwritten: bool,
+    ) {
+        let (request, starting, failed) = match service.is_leaving() {
+            true => (
+                DELETE,
+                ("DeletingLoadBalancer", "Deleting load balancer"),
+                "DeleteLoadBalancerFailed",
+            ),
+            false => (
+                ENSURE,
+                ("EnsuringLoadBalancer", "Ensuring load balancer"),
+                "SyncLoadBalancerFailed",
+            ),
+        };
+        if let Progress::Edited(since) = self.progress {
+            events.normal(&self.reference, starting.0, starting.1);
+            self.progress = Progress::Announced(since);
+        }
+        self.warned.retain(|_, told| now() - *told < REPEAT_AFTER);
+        for notice in &report.notices {
+            self.warn(events, notice.clone());
+        }
+        let finished = match &report.outcome {
+            Outcome::Refused(why) => {
+                if self.warn(events, Notice { reason: failed, message: why.clone() }) {
+                    metrics.failed(request);
+                }
+                if !matches!(self.progress, Progress::Announced(_)) {
+                    self.progress = Progress::Announced(now());
+                }
+                return;
+            }
+            Outcome::Ready(_) if !is_unwritten => ("EnsuredLoadBalancer", "Ensured load balancer"),
+            Outcome::Released => ("DeletedLoadBalancer", "Deleted load balancer"),
+            _ => return,
+        };
+        if let Progress::Announced(since) = self.progress {
+            tracing::info!(service = %service.key, "{}", finished.1);
+            events.normal(&self.reference, finished.0, finished.1);
+            metrics.finished(request, now() - since);
+            self.warned.retain(|notice, _| notice.reason != failed);
+        }
+        self.progress = Progress::Done;
+    }
+
+    /// Returns whether it was news.
+    fn warn(&mut self, events: &Events, notice: Notice) -> bool {
+        let is_new = !self.warned.contains_key(&notice);
+        if is_new {
+            events.warning(&self.reference, notice.reason, &notice.message);
+            self.warned.insert(notice, now());
+        }
+        is_new
+    }
+}
