@@ -1,0 +1,4 @@
+//! The CSI driver for Azure disks.
+
+pub mod csi;
+pub mod node;

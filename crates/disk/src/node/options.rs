@@ -1,0 +1,61 @@
+//! What the node side is told, and whom it may ask.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure::Name;
+use futures::future::BoxFuture;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub driver_name: String,
+    pub node_name: String,
+    /// Where `sys` and `dev` are: `/` on a real node.
+    pub host_root: PathBuf,
+    /// Replaces the limit of the machine's size.
+    pub volume_attach_limit: Option<u32>,
+    pub reserved_data_disk_slots: u32,
+    pub support_zone: bool,
+    /// Ask the Node's labels before instance metadata.
+    pub node_info_from_labels: bool,
+    /// Report the machine's own name in place of the Node's.
+    pub node_id_from_metadata: bool,
+    /// Honour `perfProfile`.
+    pub perf_optimization: bool,
+    /// How many of `mkfs` and `fsck` may run at once. `None` is any number.
+    pub max_concurrent_format: Option<NonZeroUsize>,
+    /// How long a device may take to appear.
+    pub device_wait: Duration,
+}
+
+impl Options {
+    /// The flags' defaults.
+    pub fn new(driver_name: &str, node_name: &str, host_root: impl Into<PathBuf>) -> Self {
+        Self {
+            driver_name: driver_name.to_owned(),
+            node_name: node_name.to_owned(),
+            host_root: host_root.into(),
+            volume_attach_limit: None,
+            reserved_data_disk_slots: 0,
+            support_zone: true,
+            node_info_from_labels: false,
+            node_id_from_metadata: false,
+            perf_optimization: false,
+            max_concurrent_format: NonZeroUsize::new(2),
+            device_wait: Duration::from_secs(120),
+        }
+    }
+}
+
+/// Asks Azure's SKU API how many data disks a size takes, given the location and the size.
+pub type DiskLimit = Arc<dyn Fn(Name, Name) -> BoxFuture<'static, Option<u32>> + Send + Sync>;
+
+/// Where the node learns about itself. A node often has no Azure credentials, so each is optional.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub metadata: Option<arm::Metadata>,
+    pub kubernetes: Option<kube::Client>,
+    pub disk_limit: Option<DiskLimit>,
+}
