@@ -22,6 +22,7 @@ mod operation;
 mod pipeline;
 mod reply;
 mod retry;
+mod sizes;
 mod target;
 mod transport;
 mod wire;

@@ -24,6 +24,8 @@ impl Kind {
     pub const VM: Self = Self::compute("virtualMachines");
     pub const SCALE_SET: Self = Self::compute("virtualMachineScaleSets");
     pub const AVAILABILITY_SET: Self = Self::compute("availabilitySets");
+    pub const DISK: Self = Self::compute("disks");
+    pub const SNAPSHOT: Self = Self::compute("snapshots");
 
     const fn network(collection: &'static str) -> Self {
         Self { provider: "Microsoft.Network", collection }

@@ -137,6 +137,9 @@ impl Azure {
             _ if kind == CallKind::Poll => self.poll(request),
             ["subscriptions", _, "resourcegroups"] => Ok(self.list_groups(request)),
             ["subscriptions", _, "providers", _] => self.provider(request),
+            ["subscriptions", _, "providers", "microsoft.compute", "skus"] => {
+                self.list_skus(request)
+            }
             ["subscriptions", _, "providers", _, _] => types::check_known(&self.store, request)
                 .and_then(|()| self.list_subscription(request)),
             _ => Err(request.no_route()),

@@ -29,6 +29,8 @@ pub enum Role {
     Nic,
     /// A VM or instance, on its NICs and on its availability set or flexible scale set.
     Machine,
+    /// A VM or instance, on a managed disk or on the URI of a blob.
+    Disk,
     PublicIp,
     PrivateLinkService,
     /// The target is a public DNS name.

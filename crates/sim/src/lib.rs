@@ -23,6 +23,7 @@ mod render;
 mod seeding;
 mod server;
 mod settings;
+mod skus;
 mod store;
 mod throttle;
 mod types;
@@ -40,6 +41,7 @@ pub use faults::{Effect, Fault};
 use id::Id;
 pub use server::Server;
 pub use settings::{Limits, Settings};
+pub use skus::Size;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

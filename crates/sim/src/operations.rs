@@ -11,7 +11,7 @@ use crate::id::Id;
 use crate::json::Json;
 use crate::store::{FAILED, SUCCEEDED};
 use crate::types::{self, Style};
-use crate::{Effect, groups};
+use crate::{Effect, groups, render};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
@@ -60,13 +60,16 @@ impl Operations {
 
     /// The URL for `Azure-AsyncOperation`.
     pub fn status_url(&self, request: &Request, name: &str) -> Option<String> {
-        self.url(request, name, "operations")
+        let is_disk = types::of(&self.all.get(name)?.resource).style() == Style::Disk;
+        self.url(request, name, if is_disk { "DiskOperations" } else { "operations" })
     }
 
     /// The URL for `Location`.
     pub fn result_url(&self, request: &Request, name: &str) -> Option<String> {
         match types::of(&self.all.get(name)?.resource).style() {
-            Style::Compute => Some(format!("{}&monitor=true", self.status_url(request, name)?)),
+            Style::Compute | Style::Disk => {
+                Some(format!("{}&monitor=true", self.status_url(request, name)?))
+            }
             _ => self.url(request, name, "operationResults"),
         }
     }
@@ -188,7 +191,11 @@ impl Azure {
             Some((status, refusal)) => json!({"status": status, "error": refusal.error()}),
             None => json!({"status": if operation.running { "InProgress" } else { SUCCEEDED }}),
         };
-        if types::of(&operation.resource).style() == Style::Compute {
+        let style = types::of(&operation.resource).style();
+        if style == Style::Disk && operation.work != Work::Delete && body["status"] == SUCCEEDED {
+            body.props().set("output", render::get(&self.store, &operation.resource));
+        }
+        if matches!(style, Style::Compute | Style::Disk) {
             body.set("name", name);
             body.set("startTime", self.clock.timestamp(operation.start));
             if !operation.running {

@@ -41,8 +41,10 @@ pub fn settled(store: &Store, entry: &Entry) -> Option<Value> {
 }
 
 fn show(store: &Store, entry: &Entry, mut body: Value, state: &str) -> Value {
-    if entry.kind.style() != Style::Plain {
+    if matches!(entry.kind.style(), Style::Network | Style::Compute) {
         body.set("etag", entry.etag.as_str());
+    }
+    if entry.kind.style() != Style::Plain {
         body.props().set(STATE, state);
     }
     add_back_references(store, entry.kind, "", &mut body);

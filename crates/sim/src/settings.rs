@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::Size;
+
 /// How the simulated Azure behaves. The defaults are instant operations with Azure's own throttling and limits.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -25,6 +27,8 @@ pub struct Settings {
     pub client_secret: Option<String>,
     /// The availability zones of every region.
     pub zones: Vec<String>,
+    /// The machine sizes that the SKU API lists. A machine of another size has no limit on its disks.
+    pub sizes: Vec<Size>,
     pub limits: Limits,
 }
 
@@ -41,6 +45,7 @@ impl Default for Settings {
             token_lifetime: Duration::from_secs(3600),
             client_secret: None,
             zones: ["1", "2", "3"].map(String::from).into(),
+            sizes: Size::usual(),
             limits: Limits::default(),
         }
     }

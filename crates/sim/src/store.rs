@@ -128,6 +128,13 @@ impl Store {
         self.touch(id);
     }
 
+    /// Replaces a body as part of the write that has just ended, so its ETag stays.
+    pub fn amend(&mut self, id: &Id, body: Value) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        entry.body = body;
+        self.reindex(id);
+    }
+
     pub fn set_state(&mut self, id: &Id, state: &str) {
         if let Some(entry) = self.entries.get_mut(id) {
             entry.state = state.into();
@@ -226,6 +233,6 @@ fn etag(style: Style, version: u64, guid: &str) -> String {
     match style {
         Style::Network => format!("W/\"{guid}\""),
         Style::Compute => format!("\"{version}\""),
-        Style::Plain => String::new(),
+        Style::Disk | Style::Plain => String::new(),
     }
 }

@@ -68,7 +68,9 @@ impl Azure {
             sent.set("location", checks::location(&id, &sent, old.map(|entry| &entry.body))?);
         }
         let body = match old {
-            Some(old) if patches || kind.style() == Style::Compute => merged(kind, &old.body, sent),
+            Some(old) if patches || matches!(kind.style(), Style::Compute | Style::Disk) => {
+                merged(kind, &old.body, sent)
+            }
             _ => sent,
         };
         let creates = old.is_none();
@@ -98,7 +100,7 @@ impl Azure {
         types::replace_child(&mut body, collection, path.name(), child);
         let accepted = self.accept(request, &id, body, true)?;
         if deletes {
-            return Ok(self.delete_reply(request, 202, &accepted.operation));
+            return Ok(self.operation_reply(request, 202, &accepted.operation));
         }
         Ok(self.put_reply(request, path, &accepted, !exists))
     }
@@ -118,7 +120,7 @@ impl Azure {
         Ok(if synchronous {
             Reply::empty(200)
         } else {
-            self.delete_reply(request, status, &operation)
+            self.operation_reply(request, status, &operation)
         })
     }
 
@@ -188,6 +190,12 @@ impl Azure {
         let kind = types::of(id);
         let mut body = render::get(&self.store, id).unwrap_or_default();
         kind.narrow(request, &mut body);
+        if kind.style() == Style::Disk {
+            return Reply {
+                body: Some(body),
+                ..self.operation_reply(request, 202, &accepted.operation)
+            };
+        }
         let etag =
             body["etag"].as_str().filter(|_| kind.style() == Style::Compute).map(String::from);
         let plain = kind.style() == Style::Plain && self.store.get(id).is_some();
@@ -201,7 +209,7 @@ impl Azure {
             .retry_after(self.settings.retry_after.filter(|_| !accepted.form.is_instant()))
     }
 
-    fn delete_reply(&self, request: &Request, status: u16, operation: &str) -> Reply {
+    fn operation_reply(&self, request: &Request, status: u16, operation: &str) -> Reply {
         Reply::empty(status)
             .header("azure-asyncoperation", self.operations.status_url(request, operation))
             .header("location", self.operations.result_url(request, operation))

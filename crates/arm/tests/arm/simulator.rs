@@ -164,3 +164,17 @@ async fn instance_lists_are_paced_only_where_replies_show_a_limit() {
         assert_eq!(start.elapsed() > seconds(1), throttle);
     }
 }
+
+#[tokio::test]
+async fn sizes_keep_a_fraction_of_a_gigabyte_and_leave_out_other_skus() {
+    let client = connect(&cluster(Settings::default()), json!({})).await;
+    let sizes = client.sizes(sim::cluster::SUBSCRIPTION, "eastus").await.unwrap();
+    let small = sizes[&"standard_ds1_v2".into()];
+    assert_eq!(
+        (small.vcpus, small.memory_mib, small.max_data_disks),
+        (Some(1), Some(3584), Some(4))
+    );
+    assert_eq!((small.gpus, sizes[&"Standard_NC24s_v3".into()].gpus), (0, 4));
+    assert!(sizes[&"Standard_D4ps_v5".into()].is_arm64 && !small.is_arm64);
+    assert!(!sizes.contains_key(&"Premium_LRS".into()));
+}

@@ -34,11 +34,13 @@ mod balancer;
 mod compute;
 mod network;
 mod security;
+mod size;
 
 pub use balancer::*;
 pub use compute::*;
 pub use network::*;
 pub use security::*;
+pub use size::*;
 
 /// The fields of an object that Lazuli has no use for.
 pub type Rest = serde_json::Map<String, serde_json::Value>;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Write, addresses, membership};
+use super::{Write, addresses, machine_disks, membership};
 use crate::exchange::{Outcome, Refusal, Request};
 use crate::id::Id;
 use crate::index::{Holds, Role};
@@ -30,11 +30,12 @@ pub fn check_quota(write: &Write, added: usize) -> Outcome {
     Ok(())
 }
 
-/// A machine's NICs, names and share of the quota.
+/// A machine's NICs, disks, names and share of the quota.
 pub fn holds(id: &Id, body: &Value) -> Holds {
     let mut holds = Holds::default();
     holds.refer(Role::Machine, id, &body.prop("networkProfile")["networkInterfaces"]);
     holds.link(Role::Machine, id, id.subscription());
+    machine_disks::hold(&mut holds, id, body);
     for name in [&body["name"], &body.prop("osProfile")["computerName"]]
         .into_iter()
         .filter_map(Value::as_str)
@@ -120,10 +121,13 @@ pub fn accept_profiles(write: &Write, profiles: &mut Value) {
                 "createOption": "FromImage",
                 "caching": "None",
                 "diskSizeGB": if windows { 127 } else { 30 },
-                "managedDisk": {"storageAccountType": "Premium_LRS"},
             }},
             "timeCreated": write.timestamp,
         }));
+        let os_disk = profiles.slot("storageProfile").slot("osDisk");
+        if os_disk["vhd"].is_null() {
+            os_disk.fill(&json!({"managedDisk": {"storageAccountType": "Premium_LRS"}}));
+        }
     }
 }
 

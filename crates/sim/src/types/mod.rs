@@ -3,11 +3,13 @@
 pub mod addresses;
 mod availability_set;
 pub mod checks;
+mod disk;
 mod instance_network;
 mod interface;
 pub mod load_balancer;
 mod load_balancer_rules;
 mod machine;
+mod machine_disks;
 pub mod membership;
 mod pools;
 mod private_link_service;
@@ -48,6 +50,8 @@ pub const ALL: &[&dyn ResourceType] = &[
     &availability_set::AvailabilitySet,
     &virtual_machine::VirtualMachine,
     &scale_set::ScaleSet,
+    &disk::Disk,
+    &disk::Snapshot,
 ];
 
 /// The conventions that a type follows.
@@ -57,6 +61,8 @@ pub enum Style {
     Network,
     /// Counter ETags; a PUT merges.
     Compute,
+    /// No ETag; a PUT merges, and is answered with 202.
+    Disk,
     /// No ETag and no provisioning state.
     Plain,
 }
@@ -216,8 +222,10 @@ pub trait ResourceType: Sync {
     fn locked(&self, entry: &Entry, _poll_url: &str, remaining: Duration) -> Refusal {
         let id = &entry.id;
         match self.style() {
-            Style::Compute if entry.state == DELETING => machine::marked_for_deletion(id),
-            Style::Compute => Refusal::new(
+            Style::Compute | Style::Disk if entry.state == DELETING => {
+                machine::marked_for_deletion(id)
+            }
+            Style::Compute | Style::Disk => Refusal::new(
                 409,
                 "ConflictingConcurrentWriteNotAllowed",
                 format!("Another write to {id} is running."),

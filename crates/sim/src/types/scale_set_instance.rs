@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::Value;
 
 use super::machine::{self, VIEW};
-use super::{ResourceType, Style, Write, membership, scale_set, scaling};
+use super::{ResourceType, Style, Write, machine_disks, membership, scale_set, scaling};
 use crate::exchange::{Outcome, Refusal, Request};
 use crate::id::Id;
 use crate::index::{Holds, Role};
@@ -111,17 +111,22 @@ impl ResourceType for ScaleSetInstance {
         if body.prop(NETWORK) != old.prop(NETWORK) {
             machine::accept_network_profile(write, body.props().slot(NETWORK))?;
         }
+        machine_disks::accept(write, body)?;
         membership::check(write, &self.holds(write.id, body).links)
     }
 
     /// A changed instance moves its scale set's ETag, but only now.
-    fn ended(&self, store: &mut Store, id: &Id, before: Option<&Value>, _succeeded: bool) {
+    fn ended(&self, store: &mut Store, id: &Id, before: Option<&Value>, succeeded: bool) {
+        if succeeded {
+            machine_disks::settle(store, id);
+        }
         if store.get(id).map(|entry| &entry.body) != before {
             store.touch(&id.parent());
         }
     }
 
     fn removed(&self, store: &mut Store, entry: &Entry) {
+        machine_disks::remove_owned(store, &entry.body);
         scaling::retire_number(store, &entry.id);
         scaling::count_out(store, &entry.id.parent());
     }

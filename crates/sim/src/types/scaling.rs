@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::scale_set::{self, MODEL};
 use super::{
-    Write, addresses, interface, machine, membership, public_ip, scale_set_instance,
+    Write, addresses, interface, machine, machine_disks, membership, public_ip, scale_set_instance,
     virtual_machine,
 };
 use crate::cluster::computer_name;
@@ -127,6 +127,7 @@ fn remove(store: &mut Store, member: &Id) {
     retire_number(store, member);
     if let Some(entry) = store.remove(member) {
         remove_owned_nics(store, &entry.body);
+        machine_disks::remove_owned(store, &entry.body);
     }
 }
 

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::machine::{self, VIEW};
 use super::{
-    Change, EtagMoves, Form, ResourceType, Style, Write, availability_set, interface, scale_set,
-    scaling,
+    Change, EtagMoves, Form, ResourceType, Style, Write, availability_set, interface,
+    machine_disks, scale_set, scaling,
 };
 use crate::exchange::{Outcome, Refusal, Request, refuse};
 use crate::id::Id;
@@ -129,7 +129,13 @@ impl ResourceType for VirtualMachine {
             let view = machine::running(body.prop("osProfile")["computerName"].text(), 0);
             body.props().set(VIEW, view);
         }
-        Ok(())
+        machine_disks::accept(write, body)
+    }
+
+    fn ended(&self, store: &mut Store, id: &Id, _before: Option<&Value>, succeeded: bool) {
+        if succeeded {
+            machine_disks::settle(store, id);
+        }
     }
 
     fn form(&self, _write: &Write, _body: &Value, change: Change) -> Form {
@@ -142,6 +148,7 @@ impl ResourceType for VirtualMachine {
 
     fn removed(&self, store: &mut Store, entry: &Entry) {
         scaling::remove_owned_nics(store, &entry.body);
+        machine_disks::remove_owned(store, &entry.body);
         if let Some(set) = entry.body.prop("virtualMachineScaleSet").id() {
             scaling::count_out(store, &set);
         }

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod compute;
+mod disks;
 mod faults;
 mod load_balancers;
 mod login;

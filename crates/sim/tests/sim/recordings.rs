@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use crate::support::{Answer, Arm, differences, shared, unthrottled};
 
-const RECORDINGS: [&str; 13] = [
+const RECORDINGS: [&str; 15] = [
     "availabilityset",
     "backendaddresspool",
+    "disk",
     "interface",
     "loadbalancer",
     "privatelinkservice",
@@ -16,6 +17,7 @@ const RECORDINGS: [&str; 13] = [
     "publicipprefix",
     "routetable",
     "securitygroup",
+    "snapshot",
     "subnet",
     "virtualmachine",
     "virtualmachinescaleset",
@@ -119,7 +121,7 @@ async fn answers_as_azure_did() {
         for (line, number) in recording.lines().zip(1..) {
             let exchange: Value = serde_json::from_str(line).unwrap();
             let url = exchange["url"].as_str().unwrap();
-            let url = if url.contains("/operation") {
+            let url = if url.contains("/operation") || url.contains("/DiskOperations/") {
                 &poll_url
             } else {
                 &url[url.find("/subscriptions").unwrap()..]
