@@ -1,26 +1,35 @@
 //! The node side, for Linux.
 //!
-//! Being written, with this shape:
-//!
-//! - `Node` is `Clone` and implements `csi::node_server::Node`.
-//! - `async fn remove_startup_taint(kube::Client, driver_name: String, node_name: String)` tries
-//!   until it is done; spawn it when `--remove-not-ready-taint` is set.
-//! - `async fn pre_stop(kube::Client, node_name: &str, driver_name: &str) -> kube::Result<()>`.
-//!
-//! The command needs flags for `Options::host_root` (`--host-root`, default `/`) and for the
-//! metadata endpoint, so that tests can point both elsewhere.
+//! The kernel holds all the state, so a restart loses nothing: every call reads sysfs and the
+//! mount table anew, and does what is still missing. The decisions are in [`plan::device`].
 
+mod claims;
+mod devices;
+mod host;
+mod info;
+mod lifecycle;
+mod mounts;
 mod options;
+mod prepare;
+mod publish;
+mod request;
+mod service;
+mod stage;
+mod tools;
+mod usage;
 
-use std::sync::Arc;
-
+pub use lifecycle::{pre_stop, remove_startup_taint};
 pub use options::{DiskLimit, Options, Sources};
+pub use service::Node;
 
-#[derive(Clone)]
-pub struct Node(pub Arc<(Options, Sources)>);
+use std::fmt::Display;
+use std::path::Path;
 
-impl Node {
-    pub fn new(options: Options, sources: Sources) -> Self {
-        Self(Arc::new((options, sources)))
-    }
+use tonic::Status;
+
+type Result<T> = std::result::Result<T, Status>;
+
+/// For `map_err`: "cannot `verb` `path`", and why.
+fn cannot<E: Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> Status {
+    move |error| Status::internal(format!("cannot {verb} {}: {error}", path.display()))
 }

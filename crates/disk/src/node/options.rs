@@ -1,5 +1,6 @@
 //! What the node side is told, and whom it may ask.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ pub struct Options {
     pub node_name: String,
     /// Where `sys` and `dev` are: `/` on a real node.
     pub host_root: PathBuf,
+    /// Where `mkfs` and the other tools are looked for, in place of `PATH`.
+    pub tool_path: Option<OsString>,
     /// Replaces the limit of the machine's size.
     pub volume_attach_limit: Option<u32>,
     pub reserved_data_disk_slots: u32,
@@ -37,6 +40,7 @@ impl Options {
             driver_name: driver_name.to_owned(),
             node_name: node_name.to_owned(),
             host_root: host_root.into(),
+            tool_path: None,
             volume_attach_limit: None,
             reserved_data_disk_slots: 0,
             support_zone: true,

@@ -1,0 +1,89 @@
+//! Mounting a volume once for the whole node, and undoing that.
+
+use std::fs;
+use std::path::Path;
+
+use tonic::Status;
+
+use super::devices::Device;
+use super::host::{Caller, Host};
+use super::mounts::{self, Mount, Mounts};
+use super::prepare::{FormatNote, prepare};
+use super::request::{Mounting, Stage};
+use super::{Result, cannot, usage};
+
+pub fn stage(host: &Host, stage: &Stage, caller: &Caller) -> Result<()> {
+    let _volume = host.claim_volume(&stage.volume)?;
+    let device = host.devices.wait_for(stage.address, caller)?;
+    let _device = host.claim_device(&device)?;
+    device.rescan();
+    if stage.address.partition.is_none() {
+        stage.tuning.iter().try_for_each(|(file, value)| device.set(file, value))?;
+    }
+    let Some(mounting) = &stage.mounting else { return Ok(()) };
+
+    let point = mounts::make_way(&stage.path)?;
+    let table = Mounts::read()?;
+    if let Some(mount) = table.at(&point) {
+        if !mount.has_lost_its_disk(&host.devices) {
+            ensure_same(mount, &device, mounting)?;
+            return fill(host, &device, &point, mounting);
+        }
+        mounts::unmount(&point)?;
+    }
+    // Most likely the LUN is out of date, and this is another volume's disk.
+    if let Some(other) = table.of_filesystem(device.number).chain(table.of_node(&device)).next() {
+        let (lun, place) = (stage.address.lun, other.point.display());
+        let message = format!("{} at LUN {lun} is already in use at {place}", device.name);
+        return Err(Status::failed_precondition(message));
+    }
+
+    fs::create_dir_all(&point).map_err(cannot("create", &point))?;
+    if !mounting.flags.direct {
+        prepare(host, stage, mounting, &device, caller)?;
+    }
+    FormatNote::at(&point).remove()?;
+    host.tools.mount(&device, &point, mounting.filesystem, &mounting.flags)?;
+    // `nofail` makes `mount` report success without having mounted.
+    if Mounts::read()?.at(&point).and_then(Mount::device) != Some(device.number) {
+        return Err(Status::internal(format!("{} did not mount", device.name)));
+    }
+    // After an error the kubelet takes the volume for unmounted, and lets it be detached.
+    fill(host, &device, &point, mounting).or_else(|error| mounts::unmount(&point).and(Err(error)))
+}
+
+/// The folder stays, since it is the caller's.
+pub fn unstage(host: &Host, volume: &str, path: &Path) -> Result<()> {
+    let _volume = host.claim_volume(volume)?;
+    let point = mounts::resolve(path)?;
+    let table = Mounts::read()?;
+    if let Some(device) = table.at(&point).and_then(Mount::device)
+        && let Some(other) = table.of_filesystem(device).find(|mount| !mount.is_at(&point))
+    {
+        let message = format!("the volume is still mounted at {}", other.point.display());
+        return Err(Status::failed_precondition(message));
+    }
+    mounts::unmount(&point)?;
+    FormatNote::at(&point).remove()
+}
+
+fn ensure_same(mount: &Mount, device: &Device, wanted: &Mounting) -> Result<()> {
+    let difference = if mount.device() != Some(device.number) {
+        "another device"
+    } else if mount.filesystem != wanted.filesystem.name() {
+        "another type of filesystem"
+    } else if mount.is_read_only() != wanted.flags.read_only {
+        "the volume with other access"
+    } else {
+        return Ok(());
+    };
+    Err(Status::already_exists(format!("{} already has {difference}", mount.point.display())))
+}
+
+/// A clone or a restored snapshot may be on a larger disk than its source.
+fn fill(host: &Host, device: &Device, point: &Path, mounting: &Mounting) -> Result<()> {
+    if mounting.flags.read_only {
+        return Ok(());
+    }
+    usage::grow(host, device, point, mounting.filesystem)
+}
