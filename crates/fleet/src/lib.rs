@@ -4,9 +4,11 @@
 //! sends the second, one write at a time for each machine or other resource. What is waiting for a
 //! resource is not stored: the next plan merges it into one write.
 
+mod disks;
 mod inventory;
 mod queue;
 mod reader;
+mod sizes;
 mod writer;
 
 use std::sync::Arc;
@@ -15,6 +17,10 @@ use std::time::Instant;
 use azure::{Config, ResourceId};
 use plan::{Effect, Observed, Reads, Write};
 use tokio::task::JoinSet;
+
+pub use self::disks::DiskQueues;
+pub use self::reader::if_present;
+pub use self::sizes::SizeCatalog;
 
 use self::inventory::{Inventory, Read, Reading};
 use self::queue::Queue;

@@ -64,7 +64,8 @@ impl Request<'_> {
     }
 }
 
-fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+/// `None` if Azure says that it does not exist.
+pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
         other => other.map(Some),

@@ -1,11 +1,11 @@
 //! Kubernetes' Azure integration as one binary.
 
 mod controller;
+mod disk;
 mod logging;
 mod simulate;
 mod values;
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
@@ -25,6 +25,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Controller(Box<controller::Flags>),
+    Disk(Box<disk::Flags>),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
 }
@@ -38,6 +39,10 @@ fn main() -> ExitCode {
         Command::Controller(flags) => {
             logging::init(&flags.logging);
             until_stopped(controller::run(*flags))
+        }
+        Command::Disk(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(disk::run(*flags))
         }
         Command::Sim(flags) => {
             logging::init(&flags.logging);
@@ -57,12 +62,18 @@ fn main() -> ExitCode {
 fn parse(arguments: Vec<OsString>) -> Command {
     match arguments.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
         Some("cloud-controller-manager") => Command::Controller(Parser::parse_from(arguments)),
+        Some("azurediskplugin") => {
+            Command::Disk(Parser::parse_from(arguments.into_iter().map(disk::with_two_dashes)))
+        }
+        _ if arguments.get(1).is_some_and(|command| command == "disk") => {
+            Cli::parse_from(arguments.into_iter().map(disk::with_two_dashes)).command
+        }
         _ => Cli::parse_from(arguments).command,
     }
 }
 
-/// Runs `work` until it fails, or until SIGTERM or SIGINT.
-fn until_stopped(work: impl Future<Output = Result<Infallible>>) -> Result<()> {
+/// Runs `work` until it ends, or until SIGTERM or SIGINT.
+fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
     // The work is waiting on the network. A thread for each core of a large node would only cost memory.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -70,7 +81,7 @@ fn until_stopped(work: impl Future<Output = Result<Infallible>>) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let signal = tokio::select! {
-            Err(error) = work => return Err(error),
+            ended = work => return ended.map(drop),
             _ = terminate.recv() => "SIGTERM",
             _ = interrupt.recv() => "SIGINT",
         };

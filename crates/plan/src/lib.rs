@@ -6,6 +6,7 @@
 //! at any point loses nothing.
 
 pub mod device;
+pub mod disk;
 mod family;
 mod holds;
 mod machine;
@@ -19,8 +20,9 @@ mod write;
 
 pub use family::Family;
 pub use holds::{Holds, Refusal};
+pub use machine::instance_named;
 pub use memory::Memory;
-pub use node::Node;
+pub use node::{Node, Provider};
 pub use observed::{Doubt, Observed, Reads, Trouble};
 pub use planner::{Cluster, Outcome, Plan, Report, Settings, plan};
 pub use service::{Notice, Service, ServiceId};

@@ -96,7 +96,8 @@ impl<'a> Machines<'a> {
     }
 }
 
-fn instance_named(set: &ScaleSet, host_name: &str) -> Option<ResourceId> {
+/// The instance of a uniform scale set that would have this host name.
+pub fn instance_named(set: &ScaleSet, host_name: &str) -> Option<ResourceId> {
     let (prefix, digits) =
         host_name.split_at_checked(host_name.len().checked_sub(INSTANCE_DIGITS)?)?;
     if set.properties.is_flexible() || set.properties.computer_name_prefix()? != prefix {

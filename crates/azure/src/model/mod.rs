@@ -32,12 +32,14 @@ macro_rules! model {
 
 mod balancer;
 mod compute;
+mod disk;
 mod network;
 mod security;
 mod size;
 
 pub use balancer::*;
 pub use compute::*;
+pub use disk::*;
 pub use network::*;
 pub use security::*;
 pub use size::*;

@@ -47,6 +47,11 @@ pub async fn connect(settings: &KubeSettings) -> Result<Client> {
     config.try_into().context("cannot set up the Kubernetes client")
 }
 
+/// A paced client, for a process that takes part in no election.
+pub async fn kube_client(settings: &KubeSettings) -> Result<Client> {
+    Ok(restrain(connect(settings).await?, settings.rate, Gate::always_open()))
+}
+
 async fn from_file(path: &Path) -> Result<Config> {
     // After its first line a parse error quotes the file, which holds credentials.
     let first_line = |error: kube::config::KubeconfigError| {

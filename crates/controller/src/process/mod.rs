@@ -20,9 +20,9 @@ use tracing::{info, warn};
 
 pub use self::election::ElectionSettings;
 pub use self::https::{Certificate, HttpsSettings};
-pub use self::kubernetes::KubeSettings;
+pub use self::kubernetes::{KubeSettings, kube_client};
 pub use self::pace::Rate;
-pub use self::source::Source;
+pub use self::source::{Source, read_file};
 
 use self::cloud::{Cloud, Loader};
 use self::election::Elector;

@@ -1,12 +1,26 @@
 //! Upstream's flags that mean nothing here. They are accepted so that a manifest needs no change.
 
+use std::marker::PhantomData;
+
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
-struct Group {
-    reason: &'static str,
-    switches: &'static [&'static str],
-    with_value: &'static [&'static str],
+pub struct Group {
+    pub reason: &'static str,
+    pub switches: &'static [&'static str],
+    pub with_value: &'static [&'static str],
+}
+
+/// Such flags of one upstream program.
+pub trait Table {
+    const GROUPS: &[Group];
+}
+
+#[derive(Debug)]
+pub struct ControllerTable;
+
+impl Table for ControllerTable {
+    const GROUPS: &[Group] = GROUPS;
 }
 
 const GROUPS: &[Group] = &[
@@ -104,13 +118,13 @@ const GROUPS: &[Group] = &[
 
 /// The ones that were given, each with the reason why it has no effect.
 #[derive(Debug)]
-pub struct Ignored(pub Vec<(&'static str, &'static str)>);
+pub struct Ignored<T = ControllerTable>(pub Vec<(&'static str, &'static str)>, PhantomData<T>);
 
-impl Args for Ignored {
+impl<T: Table> Args for Ignored<T> {
     fn augment_args(command: Command) -> Command {
         let flag =
             |name: &&'static str, action| Arg::new(name).long(name).action(action).hide(true);
-        GROUPS.iter().fold(command, |command, group| {
+        T::GROUPS.iter().fold(command, |command, group| {
             command
                 .args(group.switches.iter().map(|name| flag(name, ArgAction::SetTrue)))
                 .args(group.with_value.iter().map(|name| flag(name, ArgAction::Set)))
@@ -122,14 +136,15 @@ impl Args for Ignored {
     }
 }
 
-impl FromArgMatches for Ignored {
+impl<T: Table> FromArgMatches for Ignored<T> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let all = GROUPS.iter().flat_map(|group| {
+        let all = T::GROUPS.iter().flat_map(|group| {
             group.switches.iter().chain(group.with_value).map(|name| (*name, group.reason))
         });
         Ok(Self(
             all.filter(|(name, _)| matches.value_source(name) == Some(ValueSource::CommandLine))
                 .collect(),
+            PhantomData,
         ))
     }
 

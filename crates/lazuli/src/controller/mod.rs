@@ -13,6 +13,7 @@ use anyhow::Result;
 use tracing::{info, warn};
 
 pub use self::flags::Flags;
+pub use self::ignored::{Group, Ignored, Table};
 
 pub async fn run(flags: Flags) -> Result<Infallible> {
     info!(version = env!("CARGO_PKG_VERSION"), "starting Lazuli");

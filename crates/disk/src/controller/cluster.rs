@@ -1,0 +1,101 @@
+//! What the controller asks of Kubernetes. Each answer is a fresh read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use azure::{Kind, ResourceId};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeSpec};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::api::{Api, ListParams};
+use plan::Provider;
+use plan::disk::parse_id;
+use serde::de::DeserializeOwned;
+
+use super::{Result, status};
+
+/// Small, since a page of whole objects is what memory has to hold.
+pub const PAGE_SIZE: u32 = 100;
+
+pub struct Cluster {
+    kube: kube::Client,
+    driver_name: String,
+}
+
+impl Cluster {
+    pub fn new(kube: kube::Client, driver_name: String) -> Self {
+        Self { kube, driver_name }
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        // The name becomes part of a path, and no Node has any other character.
+        if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+            || name.starts_with('.')
+        {
+            return Ok(None);
+        }
+        Api::all(self.kube.clone()).get_opt(name).await.map_err(status::of_kubernetes)
+    }
+
+    pub async fn nodes_by_machine(&self) -> Result<BTreeMap<ResourceId, String>> {
+        self.gather(|node: Node| match Provider::parse(&node.spec?.provider_id?) {
+            Provider::Azure(machine) => Some((machine, node.metadata.name?)),
+            Provider::Unset | Provider::Other => None,
+        })
+        .await
+    }
+
+    /// The disks of this driver's PersistentVolumes.
+    pub async fn managed_disks(&self) -> Result<BTreeSet<ResourceId>> {
+        let is_ours = |spec: &PersistentVolumeSpec| {
+            spec.csi.as_ref().is_none_or(|csi| csi.driver == self.driver_name)
+        };
+        self.gather(|volume: PersistentVolume| disk_of(&volume.spec.filter(is_ours)?)).await
+    }
+
+    /// Whether the Node has a VolumeAttachment of the disk, in any state and by any driver.
+    pub async fn has_attachment(&self, node: &str, disk: &ResourceId) -> Result<bool> {
+        let on_node = |it: VolumeAttachment| {
+            (it.spec.node_name == node).then_some((it.spec.attacher, it.spec.source))
+        };
+        let volumes = Api::<PersistentVolume>::all(self.kube.clone());
+        for (attacher, source) in self.gather::<_, _, Vec<_>>(on_node).await? {
+            let spec = match &source.persistent_volume_name {
+                Some(name) => volumes
+                    .get_opt(name)
+                    .await
+                    .map_err(status::of_kubernetes)?
+                    .and_then(|it| it.spec),
+                None => source.inline_volume_spec,
+            };
+            // One of ours whose PersistentVolume is gone could be of this disk.
+            if spec
+                .map_or(attacher == self.driver_name, |spec| disk_of(&spec).as_ref() == Some(disk))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn gather<K, T, All>(&self, pick: impl Fn(K) -> Option<T>) -> Result<All>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+        All: Default + Extend<T>,
+    {
+        let (api, mut all) = (Api::<K>::all(self.kube.clone()), All::default());
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        loop {
+            let page = api.list(&params).await.map_err(status::of_kubernetes)?;
+            all.extend(page.items.into_iter().filter_map(&pick));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+}
+
+fn disk_of(spec: &PersistentVolumeSpec) -> Option<ResourceId> {
+    let in_tree = spec.azure_disk.as_ref().map(|disk| &disk.disk_uri);
+    parse_id(spec.csi.as_ref().map(|csi| &csi.volume_handle).or(in_tree)?, Kind::DISK)
+}

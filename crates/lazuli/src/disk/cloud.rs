@@ -1,0 +1,71 @@
+//! Finding `azure.json`: in a Secret, else in `$AZURE_CREDENTIAL_FILE`, else at its usual path.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use azure::{Config, Parsed};
+use controller::process::{Source, read_file};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::flags::Cloud;
+
+const USUAL_PATH: &str = "/etc/kubernetes/azure.json";
+const KEY: &str = "cloud-config";
+const SECRET_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// `None` if there is none, and the flags allow that.
+pub async fn load(flags: &Cloud, kube: Option<&kube::Client>) -> Result<Option<Config>> {
+    let (namespace, name) = (&flags.cloud_config_secret_namespace, &flags.cloud_config_secret_name);
+    let in_secret = match kube.filter(|_| !namespace.is_empty() && !name.is_empty()) {
+        Some(kube) => read_secret(Api::namespaced(kube.clone(), namespace), name)
+            .await
+            .unwrap_or_else(|error| {
+                warn!("cannot read the Secret {namespace}/{name}: {error}");
+                None
+            }),
+        None => None,
+    };
+    let named = std::env::var_os("AZURE_CREDENTIAL_FILE").filter(|path| !path.is_empty());
+    let path = named.map_or(USUAL_PATH.into(), PathBuf::from);
+    let (text, source) = match in_secret {
+        Some(text) => (
+            Ok(text),
+            Source::Secret { namespace: namespace.clone(), name: name.clone(), key: KEY.into() },
+        ),
+        None if flags.allow_empty_cloud_config && !path.exists() => {
+            warn!("{} does not exist: the Controller service is off", path.display());
+            return Ok(None);
+        }
+        None => (read_file(&path), Source::File(path)),
+    };
+    let parsed = text
+        .map_err(Error::msg)
+        .and_then(|text| Ok(Config::parse(&text, &|name| std::env::var(name).ok())?));
+    let Parsed { mut config, warnings } = parsed.with_context(|| format!("cannot use {source}"))?;
+    warnings.iter().for_each(|warning| warn!("{source}: {warning}"));
+    info!("loaded {source}");
+    config.vm_type = flags.vm_type.unwrap_or(config.vm_type);
+    config.user_agent = user_agent(flags, config.user_agent.take());
+    Ok(Some(config))
+}
+
+async fn read_secret(secrets: Api<Secret>, name: &str) -> Result<Option<Vec<u8>>> {
+    let secret = timeout(SECRET_TIMEOUT, secrets.get_opt(name)).await??;
+    Ok(secret.and_then(|secret| secret.data?.remove(KEY)).map(|value| value.0))
+}
+
+fn user_agent(flags: &Cloud, configured: Option<String>) -> Option<String> {
+    let custom = Some(flags.custom_user_agent.trim()).filter(|text| !text.is_empty());
+    let base = custom.map(str::to_owned).or(configured);
+    match flags.user_agent_suffix.trim() {
+        "" => base,
+        suffix => Some(format!(
+            "{} {suffix}",
+            base.as_deref().unwrap_or(concat!("lazuli/", env!("CARGO_PKG_VERSION")))
+        )),
+    }
+}
