@@ -56,6 +56,12 @@ impl Driver {
             false => None,
         };
         let mut snapshot = self.made_earlier(wanted, id).await?;
+        if let Some(namesake) =
+            staging.take_if(|found| !stages(found, id)).filter(|_| snapshot.is_none())
+        {
+            // It may be of any age, so it cannot stand for the disk as it is now.
+            return Err(Status::already_exists(format!("{} is in the way of {id}", namesake.id)));
+        }
         if snapshot.is_none() && staging.is_none() {
             let disk = self.get(&wanted.source).await?;
             if wanted.is_remote_from(&disk).map_err(status::of_refusal)? {
@@ -79,8 +85,7 @@ impl Driver {
             }
         };
         let snapshot = self.readied(Some(snapshot)).await?;
-        if let Some(staging) = staging.filter(|staging| is_ready(&snapshot) && stages(staging, id))
-        {
+        if let Some(staging) = staging.filter(|_| is_ready(&snapshot)) {
             self.remove(&staging.id).await?;
         }
         Ok(describe(&snapshot))

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cluster;
+mod controller;
 mod finding;
 mod formatting;
 mod growing;

@@ -148,11 +148,10 @@ impl<E: Clone> Job<E> {
             // An entry that is left out is gone at once, however its operation ends.
             let is_in_doubt =
                 rules.detach_by_omission && !self.is_confirmed && state != State::Succeeded;
-            let left_it_out = self.leaving_since.is_some();
             return match self.failure.take() {
                 None if is_in_doubt && state.is_busy() => Ok(Need::Wait),
                 None if is_in_doubt => Ok(Need::Resend),
-                Some(failure) if is_in_doubt && left_it_out => Err(self.not_removed(failure)),
+                Some(failure) if is_in_doubt => Err(self.not_removed(failure)),
                 _ => Err(self.removed()),
             };
         };

@@ -1,0 +1,11 @@
+//! The controller side against the simulator, in one process and on a paused clock.
+
+mod attaching;
+mod blobs;
+mod detaching;
+mod failing;
+mod kubernetes;
+mod parameters;
+mod rig;
+mod snapshots;
+mod volumes;
