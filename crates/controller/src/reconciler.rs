@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use arm::ErrorKind;
+use azure::ResourceId;
 use fleet::{Fleet, Landing, now};
 use plan::{
     Cluster, Memory, Node, Notice, Outcome, Plan, Refusal, Service, ServiceId, Settings, Write,
@@ -18,6 +18,8 @@ pub struct Reconciler {
     cluster: Cluster,
     memory: Memory,
     fleet: Fleet,
+    /// Resources whose write under way carries a Service that has been edited since.
+    overtaken: BTreeSet<ResourceId>,
 }
 
 /// A plan, and those of its writes that may go now.
@@ -29,11 +31,21 @@ pub struct Round {
 impl Reconciler {
     pub fn new(settings: Settings, arm: arm::Client) -> Self {
         let fleet = Fleet::new(arm, settings.config.clone());
-        Self { settings, cluster: Cluster::default(), memory: Memory::default(), fleet }
+        Self {
+            settings,
+            cluster: Cluster::default(),
+            memory: Memory::default(),
+            fleet,
+            overtaken: BTreeSet::new(),
+        }
     }
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    pub fn observed(&self) -> &plan::Observed {
+        self.fleet.observed()
     }
 
     pub fn set_service(&mut self, service: Service) {
@@ -44,6 +56,9 @@ impl Reconciler {
             .is_some_and(|known| known.asks_the_same(&service))
         {
             self.memory.holds.forget(&service.id);
+            let pending = self.fleet.observed().pending.iter();
+            let carrying = pending.filter(|(_, effect)| effect.services.contains(&service.id));
+            self.overtaken.extend(carrying.map(|(resource, _)| resource.clone()));
         }
         self.cluster.services.insert(service.id.clone(), service);
     }
@@ -112,7 +127,10 @@ impl Reconciler {
     }
 
     pub fn send(&mut self, writes: &[Write]) {
-        writes.iter().for_each(|write| self.fleet.send(write));
+        for write in writes {
+            self.overtaken.remove(&write.resource);
+            self.fleet.send(write);
+        }
     }
 
     pub fn is_writing(&self) -> bool {
@@ -134,9 +152,11 @@ impl Reconciler {
     }
 
     fn learn(&mut self, Landing { resource, effect, result, failures }: &Landing) {
+        let is_overtaken = self.overtaken.remove(resource);
         match result {
             Ok(()) => self.memory.holds.accepted(resource, &effect.services),
-            Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::Missing) => {
+            // The settings that Azure refused may be the ones just replaced.
+            Err(error) if fleet::is_refusal(error) && !is_overtaken => {
                 let is_full = error.causes().any(|cause| cause.code.contains("Limit"));
                 let refusal = Refusal {
                     resource,

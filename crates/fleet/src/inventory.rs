@@ -162,9 +162,7 @@ impl Inventory {
         earlier(&mut schedule.confirm_at, if is_last { now } else { now + linger });
 
         // Azure may have said no because of something that we have not seen yet.
-        let is_refused = result
-            .as_ref()
-            .is_err_and(|error| matches!(error.kind(), ErrorKind::Refused | ErrorKind::Missing));
+        let is_refused = result.as_ref().is_err_and(crate::is_refusal);
         for (scope, schedule) in &mut self.scopes {
             schedule.is_suspect |= effect.disturbs.contains(scope);
             let may_explain = *scope != Scope::Zones && (effect.deletes || !scope.holds_machines());

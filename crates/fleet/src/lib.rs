@@ -43,6 +43,15 @@ pub struct Landing {
     pub failures: u32,
 }
 
+/// Whether Azure objects to what a write says, so that a part of it may be to blame.
+pub fn is_refusal(error: &arm::Error) -> bool {
+    // These two come as 403, but depend on the body.
+    let is_selective = ["RequestDisallowedByPolicy", "LinkedAuthorizationFailed"]
+        .iter()
+        .any(|code| error.has_code(code));
+    is_selective || matches!(error.kind(), arm::ErrorKind::Refused | arm::ErrorKind::Missing)
+}
+
 /// Tokio's clock, which tests can pause.
 pub fn now() -> Instant {
     tokio::time::Instant::now().into_std()

@@ -9,7 +9,7 @@ use azure::ResourceId;
 use plan::{Action, Effect, Write};
 use serde_json::Value;
 
-use crate::backoff;
+use crate::{backoff, is_refusal};
 
 const SHORT: Duration = Duration::from_millis(250);
 const SECOND: Duration = Duration::from_secs(1);
@@ -139,16 +139,12 @@ impl Queue {
                         pause(backoff(SHORT, failures - FREE_CONFLICTS, MINUTE), why, false)
                     }
                     // The caller looks for the culprit among the Services.
-                    ErrorKind::Refused | ErrorKind::Missing if !effect.services.is_empty() => {
-                        pause(
-                            if failures <= FREE_REFUSALS { Duration::ZERO } else { SECOND },
-                            None,
-                            false,
-                        )
-                    }
-                    ErrorKind::Refused | ErrorKind::Missing => {
-                        pause(backoff(LONG, failures, LONGEST), why, true)
-                    }
+                    _ if is_refusal(error) && !effect.services.is_empty() => pause(
+                        if failures <= FREE_REFUSALS { Duration::ZERO } else { SECOND },
+                        None,
+                        false,
+                    ),
+                    _ if is_refusal(error) => pause(backoff(LONG, failures, LONGEST), why, true),
                     ErrorKind::Denied => pause(backoff(LONG, failures, MINUTE), why, false),
                     _ => pause(
                         backoff(SECOND, failures, MINUTE)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use azure::ResourceId;
 
-use crate::{Holds, Node, Plan};
+use crate::{Holds, Node, Outcome, Plan, Report, ServiceId};
 
 /// How long an instance may sit in a pool without a Node. A new one joins through its scale set's
 /// model before its Node registers.
@@ -18,6 +18,8 @@ pub struct Memory {
     pub holds: Holds,
     pub(crate) departed_machines: BTreeMap<ResourceId, Instant>,
     pub(crate) departed_addresses: BTreeMap<IpAddr, Instant>,
+    /// The addresses that each unfinished Service has had.
+    pub(crate) addresses: BTreeMap<ServiceId, BTreeSet<IpAddr>>,
     /// Pools that we had to create, and so fill even if pools are pre-configured.
     pub(crate) own_pools: BTreeSet<ResourceId>,
     strays: BTreeMap<ResourceId, Instant>,
@@ -31,6 +33,12 @@ impl Memory {
     }
 
     pub fn learn(&mut self, plan: &Plan, now: Instant) {
+        let is_unfinished = |report: &Report| !matches!(report.outcome, Outcome::Ready(_));
+        self.addresses.retain(|id, _| plan.services.get(id).is_some_and(is_unfinished));
+        for (id, report) in plan.services.iter().filter(|(_, report)| !report.addresses.is_empty())
+        {
+            self.addresses.entry(id.clone()).or_default().extend(&report.addresses);
+        }
         self.own_pools.extend(plan.missing_pools.iter().cloned());
         self.strays.retain(|id, _| plan.strays.contains(id));
         for id in &plan.strays {

@@ -107,6 +107,9 @@ impl Process {
             }
         })
         .await;
+        if self.show_log {
+            return outcome?;
+        }
         outcome.with_context(|| format!("{} logged:\n{}", self.name, self.log_tail(30)))?
     }
 

@@ -98,8 +98,11 @@ async fn a_broken_file_leaves_the_old_configuration_running() -> Result<()> {
     controller.wait_for_log("means the same as before").await?;
 
     // This one parses, but nothing listens there.
-    let nowhere = format!("https://127.0.0.1:{}", testkit::free_port()?);
-    fs::write(world.cloud_config(), config(&world, "resourceManagerEndpoint", &*nowhere))?;
+    let nowhere = format!("127.0.0.1:{}", testkit::free_port()?);
+    fs::write(
+        world.cloud_config(),
+        config(&world, "resourceManagerEndpoint", format!("https://{nowhere}")),
+    )?;
     controller.wait_for_log(&nowhere).await?;
     assert_in_force(&world, "good").await?;
     assert_eq!(controller.log().matches("starting the controllers").count(), 1);

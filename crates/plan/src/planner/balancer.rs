@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
 
 use azure::config::Sku;
 use azure::model::{self, Child, List, LoadBalancer, Pool, State};
@@ -144,7 +145,7 @@ impl<'r, 'a> Draft<'r, 'a> {
     }
 
     /// The address that could no longer be traced to us once the frontend is gone.
-    fn given_up(&self, seat: &Seat<'_>) -> Option<std::net::IpAddr> {
+    fn given_up(&self, seat: &Seat<'_>) -> Option<IpAddr> {
         let is_tagged = public_ip::behind(self.round, seat)
             .is_some_and(|ip| !public_ip::bound_services(self.round, ip).is_empty());
         public_ip::address_of(self.round, seat).filter(|_| !is_tagged)
@@ -262,21 +263,20 @@ impl<'r, 'a> Draft<'r, 'a> {
     fn traced_seats(&self, case: &Case<'a>, built: &'a Balancer<'a>) -> Vec<&'a Seat<'a>> {
         let mut seats =
             case.holding_on(self.id).map(|holding| holding.seats.clone()).unwrap_or_default();
-        let service = case.service;
-        let is_settled = case.target().is_some_and(|it| {
-            it.is_built && service.reported.iter().all(|old| it.addresses().any(|new| new == *old))
-        });
-        if is_settled {
+        let footprint = &case.service.footprint;
+        let pins = footprint.pinned_addresses.iter().copied();
+        let is_current = |address: &IpAddr| {
+            case.target().is_some_and(|it| it.addresses().any(|now| now == *address))
+        };
+        let left: BTreeSet<IpAddr> =
+            case.former_addresses(self.round).chain(pins).filter(|it| !is_current(it)).collect();
+        if left.is_empty() && case.target().is_some() {
             return seats;
         }
-        let addresses =
-            || service.reported.iter().chain(&service.footprint.pinned_addresses).copied();
         let known = public_ip::all_known(self.round);
-        let ips = known.filter(|ip| {
-            ip.properties.address().is_some_and(|it| addresses().any(|address| address == it))
-        });
-        let ips = ips.map(|ip| &ip.id).chain(&service.footprint.pinned_ips).cloned();
-        for anchor in ips.map(Anchor::Ip).chain(addresses().map(Anchor::Private)) {
+        let ips = known.filter(|ip| ip.properties.address().is_some_and(|it| left.contains(&it)));
+        let ips = ips.map(|ip| &ip.id).chain(&footprint.pinned_ips).cloned();
+        for anchor in ips.map(Anchor::Ip).chain(left.iter().copied().map(Anchor::Private)) {
             let held = anchor
                 .holder(self.round)
                 .filter(|(host, seat)| host.id() == built.id() && seat.rules.is_empty());
@@ -291,11 +291,20 @@ impl<'r, 'a> Draft<'r, 'a> {
         let (round, name) = (self.round, &seat.frontend.name);
         let parts = &self.resource.properties;
         // Any other name is the user's, even if a Service was pinned to its address.
-        let Some(namesake) = ServiceId::in_name(name).filter(|_| parts.frontend(name).is_some())
-        else {
-            return false;
+        let Some(namesake) = ServiceId::in_name(name) else { return false };
+        // Dropped for another Service already: this one waits for that write too.
+        if parts.frontend(name).is_none() {
+            return true;
+        }
+        let bound = public_ip::behind(round, seat)
+            .map(|ip| public_ip::bound_services(round, ip))
+            .unwrap_or_default();
+        let keeps_it = |other: &Case<'a>| {
+            other.is_kept()
+                && *other.id() == namesake
+                && (bound.is_empty() || bound.contains(&other.service.key))
         };
-        if self.cases.iter().any(|other| other.is_kept() && *other.id() == namesake) {
+        if self.cases.iter().any(keeps_it) {
             return false;
         }
         let stays = |why: &str| {

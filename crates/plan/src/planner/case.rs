@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use azure::{Kind, ResourceId, Scope};
 
 use super::built::Holding;
 use super::target::Target;
-use super::{Outcome, Report, Round};
+use super::{Outcome, Report, Round, public_ip};
 use crate::observed::{Setback, Step};
 use crate::{Notice, Service, ServiceId};
 
@@ -79,6 +80,22 @@ impl<'a> Case<'a> {
     pub fn balancers(&self) -> impl Iterator<Item = &'a ResourceId> {
         let pending = self.pending.iter().copied().filter(|id| id.is(Kind::LOAD_BALANCER));
         self.holdings.iter().map(|holding| holding.balancer.id()).chain(pending)
+    }
+
+    /// The addresses of the frontends that it has or is getting.
+    pub(super) fn addresses(&self, round: &Round<'_>) -> impl Iterator<Item = IpAddr> {
+        let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
+        let built = seats.filter_map(|seat| public_ip::address_of(round, seat));
+        built.chain(self.target().into_iter().flat_map(Target::addresses))
+    }
+
+    /// The addresses in its status, and those that it has had since without getting that far.
+    pub(super) fn former_addresses(
+        &self,
+        round: &Round<'a>,
+    ) -> impl Iterator<Item = IpAddr> + use<'a> {
+        let remembered = round.memory.addresses.get(self.id()).into_iter().flatten();
+        self.service.reported.iter().chain(remembered).copied()
     }
 
     /// The lists in which its public IPs may be.
@@ -162,6 +179,8 @@ impl<'a> Case<'a> {
             (None, _) if self.service.is_leaving() => Outcome::Released,
             (None, _) => Outcome::Waiting("replacing its public IP".into()),
         };
-        Report { outcome, notices: self.notices.take() }
+        let is_done = matches!(outcome, Outcome::Ready(_) | Outcome::Released);
+        let addresses = if is_done { Vec::new() } else { self.addresses(round).collect() };
+        Report { outcome, notices: self.notices.take(), addresses }
     }
 }

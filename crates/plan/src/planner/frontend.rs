@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use azure::model::{Frontend, FrontendProperties, Link, Subnet};
+use azure::model::{Frontend, FrontendProperties, Link, PublicIp, Subnet};
 use azure::{Name, ResourceId, Scope};
 use ipnet::IpNet;
 
 use super::built::{Balancer, Seat};
 use super::case::Case;
-use super::public_ip::IpChoice;
+use super::public_ip::{self, IpChoice};
 use super::{Round, names};
 use crate::Family;
 use crate::observed::{Setback, Step, refuse};
@@ -75,15 +75,18 @@ pub struct Usher<'r, 'a> {
 impl<'a> Usher<'_, 'a> {
     pub fn public(&self, ip: &IpChoice<'a>) -> Step<Seating<'a>> {
         let anchor = Anchor::Ip(ip.id.clone());
-        let address = ip.existing.and_then(|ip| ip.properties.address());
-        if let Some(shared) = self.shared(&anchor) {
-            return Ok(Seating { address, ..shared });
-        }
+
         let properties =
             FrontendProperties { public_ip: Some(Link::to(ip.id.clone())), ..Default::default() };
+        let draft = || self.draft(Some(&anchor), Frontend::new(Name::default(), properties));
+        let seating = self.shared(&anchor).map_or_else(draft, Ok)?;
+        // Only a frontend ties the user's IP to us. Opened before that, it might never be closed.
+        let is_traced = |ip: &&PublicIp| {
+            seating.create.is_none() || !public_ip::bound_services(self.round, ip).is_empty()
+        };
         Ok(Seating {
-            address,
-            ..self.draft(Some(&anchor), Frontend::new(Name::default(), properties))?
+            address: ip.existing.filter(is_traced).and_then(|ip| ip.properties.address()),
+            ..seating
         })
     }
 

@@ -70,6 +70,8 @@ pub struct Plan {
 pub struct Report {
     pub outcome: Outcome,
     pub notices: Vec<Notice>,
+    /// What it has while it is unfinished.
+    pub(crate) addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -171,6 +173,12 @@ impl<'a> Round<'a> {
             || stem == *self.settings.cluster_name
             || self.config.balancers.iter().any(|entry| entry.name == stem)
             || (self.config.sku == Sku::Basic && self.cluster.nodes.values().any(is_set))
+    }
+
+    /// A Basic load balancer in a cluster that is configured as Standard. It is only ever emptied.
+    fn is_of_retired_sku(&self, balancer: &ResourceId) -> bool {
+        self.config.sku == Sku::Standard
+            && self.balancer(balancer).is_some_and(|it| it.resource.is_basic())
     }
 
     /// The zones of a new address.

@@ -40,9 +40,7 @@ impl<'r, 'a> Placer<'r, 'a> {
             }
             Sku::Standard => self.by_configuration(case, spec, pinned_on)?,
         };
-        if round.config.sku == Sku::Standard
-            && round.balancer(&chosen).is_some_and(|found| found.resource.is_basic())
-        {
+        if round.is_of_retired_sku(&chosen) {
             let why = format!(
                 "load balancer {} is of the Basic SKU, but loadBalancerSku is standard. Replacing it would drop \
                  its traffic, so Lazuli does not: set loadBalancerSku to basic, or upgrade or delete it yourself",

@@ -31,12 +31,9 @@ fn is_ours(round: &Round<'_>, link: &PrivateLink) -> bool {
         .is_some_and(|cluster| cluster.eq_ignore_ascii_case(&round.settings.cluster_name))
 }
 
-/// The private link service on a frontend. Clusters that use none may lack the right to list them.
-fn find<'a>(
-    round: &Round<'a>,
-    case: &Case<'a>,
-    frontend: &ResourceId,
-) -> Step<Option<&'a PrivateLink>> {
+/// Passes once those that could be the Service's are known. Clusters that use none may lack the
+/// right to list them.
+pub(super) fn read(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     let observed = round.view.observed;
     for group in [&round.config.private_link_group, &case.service.footprint.link_group] {
         let scope = Scope::PrivateLinks(group.clone());
@@ -45,8 +42,21 @@ fn find<'a>(
             listed?;
         }
     }
-    let lists =
-        observed.listings.iter().filter(|(scope, _)| matches!(scope, Scope::PrivateLinks(_)));
+    Ok(())
+}
+
+fn find<'a>(
+    round: &Round<'a>,
+    case: &Case<'a>,
+    frontend: &ResourceId,
+) -> Step<Option<&'a PrivateLink>> {
+    read(round, case)?;
+    let lists = round
+        .view
+        .observed
+        .listings
+        .iter()
+        .filter(|(scope, _)| matches!(scope, Scope::PrivateLinks(_)));
     let mut links = lists.flat_map(|(_, listing)| {
         listing.values().filter_map(<PrivateLink as azure::Model>::within)
     });

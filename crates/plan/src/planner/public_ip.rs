@@ -326,7 +326,9 @@ fn shape(
     }
     let Some(tags) = tags else { return Ok(()) };
 
-    let may_set_ip_tags = user.choice.existing.is_none() || round.config.mutate_ip_tags;
+    let is_complete = user.spec.ip_tags.as_ref().is_some_and(|wanted| wanted.complete);
+    let may_set_ip_tags =
+        user.choice.existing.is_none() || (round.config.mutate_ip_tags && is_complete);
     if let Some(wanted) = user
         .spec
         .ip_tags

@@ -12,7 +12,7 @@ use super::frontend::{Anchor, Drafted, Seating, Usher};
 use super::placement::Placer;
 use super::public_ip::{self, IpChoice};
 use super::rules::{self, Wiring};
-use super::{Round, names, security};
+use super::{Round, names, private_link, security};
 use crate::observed::{Setback, Step, refuse};
 use crate::service::{Source, Spec, Wish};
 use crate::{Family, Service, ServiceId};
@@ -101,6 +101,12 @@ fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     let group = round.config.security_group.clone().map(Scope::SecurityGroup);
     for scope in scopes.iter().cloned().chain([round.balancer_scope()]).chain(group) {
         case.pass(view.confirm(&scope, case.id().as_str()));
+    }
+    // Known from the start, the rules and the frontend can go in one write.
+    if !case.holdings.is_empty()
+        && let Err(unread @ Setback::Wait(_)) = private_link::read(round, case)
+    {
+        return Err(unread);
     }
     scopes.iter().try_for_each(|scope| view.list::<PublicIp>(scope).map(drop))
 }

@@ -17,7 +17,7 @@ pub use self::attachments::Attachments;
 use super::case::Case;
 use super::{Round, names};
 use crate::node::Membership;
-use crate::observed::Step;
+use crate::observed::{Setback, Step};
 use crate::{Family, Node, Service};
 
 /// The pools that some Service uses. The others are left as they are.
@@ -42,7 +42,7 @@ impl<'a> Pools<'a> {
         let cluster_pools =
             Family::BOTH.map(|family| (names::cluster_pool(round.settings, family), family));
         for case in cases {
-            for (balancer, pool) in pools_of(case) {
+            for (balancer, pool) in pools_of(case).filter(|(id, _)| !round.is_of_retired_sku(id)) {
                 let shared = cluster_pools
                     .iter()
                     .find(|(name, _)| *name == pool)
@@ -133,9 +133,7 @@ impl<'a> Pools<'a> {
             let is_empty =
                 demand.wanted.as_ref().is_ok_and(Vec::is_empty) && joining(round).next().is_none();
             let problem = match filled {
-                Err(crate::observed::Setback::Refuse(why)) => {
-                    Some(("UpdateLoadBalancerFailed", why))
-                }
+                Err(Setback::Refuse(why)) => Some(("UpdateLoadBalancerFailed", why)),
                 _ => is_empty.then(|| {
                     (
                         "UnAvailableLoadBalancer",

@@ -4,22 +4,31 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
-use azure::Name;
 use azure::model::{Rule, SecurityRule};
+use azure::{Kind, Name, ResourceId};
 
 use super::shape::{self, Shape};
+use crate::observed::Step;
 use crate::planner::built::Holding;
 use crate::planner::case::{Case, Stance};
-use crate::planner::frontend::Anchor;
 use crate::planner::pools::Pools;
 use crate::planner::target::Target;
-use crate::planner::{Round, public_ip, rules};
+use crate::planner::{Round, names, public_ip, rules};
 use crate::service::{Port, Protocol};
 use crate::{Family, ServiceId};
 
 pub type Entry<'r> = (&'r Name, IpAddr);
 pub type Cases<'r, 'a> = Vec<&'r Case<'a>>;
 type Ports = BTreeSet<(Protocol, u16)>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keeping {
+    AsItIs,
+    /// Reopen what was closed for a change that the load balancer then refused.
+    Restore,
+    /// Azure refused its new entries, so it gets none.
+    OnlyClose,
+}
 
 pub struct Claims<'r, 'a> {
     round: &'r Round<'a>,
@@ -31,6 +40,8 @@ pub struct Claims<'r, 'a> {
     pub kept: HashSet<Entry<'r>>,
     /// Entries that are to go, but not yet.
     pub lingering: HashSet<Entry<'r>>,
+    /// Addresses that stay open while a refused change is tried again.
+    pub held: HashSet<IpAddr>,
     /// Entries of a kept Service that admit more than it asks for.
     pub revoked: HashMap<Entry<'r>, &'r Case<'a>>,
     /// The Services that an address traces to.
@@ -69,6 +80,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             granted: BTreeMap::new(),
             kept: HashSet::new(),
             lingering: HashSet::new(),
+            held: HashSet::new(),
             revoked: HashMap::new(),
             traced: HashMap::new(),
             exact: HashMap::new(),
@@ -77,7 +89,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
-    pub fn add(&mut self, case: &'r Case<'a>, group: &azure::ResourceId) {
+    pub fn add(&mut self, case: &'r Case<'a>, group: &ResourceId) {
         let holds = &self.round.memory.holds;
         if case.is_kept() {
             if holds.is_deferred(case.id(), group) {
@@ -85,7 +97,12 @@ impl<'r, 'a> Claims<'r, 'a> {
             }
             let was_refused =
                 case.holdings.iter().any(|it| holds.has_strike(case.id(), it.balancer.id()));
-            return self.keep(case, was_refused, holds.leaves_out(case.id(), group));
+            let mode = match () {
+                () if holds.leaves_out(case.id(), group) => Keeping::OnlyClose,
+                () if was_refused => Keeping::Restore,
+                () => Keeping::AsItIs,
+            };
+            return self.keep(case, &BTreeSet::new(), mode);
         }
         for address in self.traces(case) {
             self.traced.entry(address).or_default().push(case);
@@ -105,28 +122,29 @@ impl<'r, 'a> Claims<'r, 'a> {
         let footprint = &case.service.footprint;
         let is_complete =
             !footprint.floating_ip || target.addresses().count() == target.halves.len();
-        if is_complete || !footprint.access.denies_others {
+        // A new private address has no entries, but a public one may have any from its past.
+        if is_complete || (target.spec.internal && !footprint.access.denies_others) {
             self.guarded.insert(case.id(), destinations.clone());
         }
         self.deny(case, &destinations);
         // After a refusal the load balancer goes first, or each new try would close what works.
         if !target.is_built && self.round.memory.holds.has_strike(case.id(), &target.balancer) {
-            return self.keep(case, true, false);
+            self.held.extend(self.built_addresses(case));
+            return self.keep(case, &BTreeSet::new(), Keeping::Restore);
         }
         self.allow(case, &destinations, &asked_ports(&footprint.ports, footprint.floating_ip));
         let is_elsewhere =
             case.holdings.iter().any(|holding| *holding.balancer.id() != target.balancer);
         if is_elsewhere && !target.is_built && !target.moves() {
-            return self.keep(case, false, false);
+            let here =
+                case.holding_on(&target.balancer).into_iter().flat_map(|holding| &holding.seats);
+            let here = here.filter_map(|seat| public_ip::address_of(self.round, seat)).collect();
+            return self.keep(case, &here, Keeping::AsItIs);
         }
         self.exact.insert(case.id(), destinations);
     }
 
-    fn destinations(
-        &self,
-        case: &Case<'a>,
-        target: &Target<'a>,
-    ) -> crate::observed::Step<Vec<IpAddr>> {
+    fn destinations(&self, case: &Case<'a>, target: &Target<'a>) -> Step<Vec<IpAddr>> {
         let footprint = &case.service.footprint;
         let mut destinations = match footprint.floating_ip || !footprint.access.needs_rules() {
             true => target.addresses().collect(),
@@ -141,10 +159,11 @@ impl<'r, 'a> Claims<'r, 'a> {
     }
 
     /// Leaves a Service its entries, except those that admit more than it now asks for.
-    fn keep(&mut self, case: &'r Case<'a>, restore: bool, only_close: bool) {
+    fn keep(&mut self, case: &'r Case<'a>, except: &BTreeSet<IpAddr>, mode: Keeping) {
+        let restore = mode == Keeping::Restore;
         let access = &case.service.footprint.access;
         let mut is_too_wide = false;
-        for (rule, address) in self.entries_of(case, self.built_addresses(case)) {
+        for (rule, address) in self.entries_of(case, &self.built_addresses(case) - except) {
             if rule.properties.denies()
                 || rule.properties.all_sources().all(|source| access.admits(source))
             {
@@ -157,14 +176,15 @@ impl<'r, 'a> Claims<'r, 'a> {
         if !(access.restricted || restore) {
             return;
         }
-        let openings = self.built_openings(case);
+        let mut openings = self.built_openings(case);
+        openings.retain(|address, _| !except.contains(address));
         let is_denied = |address| {
             self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
         };
         let lacks_deny = access.denies_others && !openings.keys().all(is_denied);
         for (address, ports) in openings {
             self.deny(case, &[address]);
-            if (is_too_wide || lacks_deny || restore) && !only_close {
+            if (is_too_wide || lacks_deny || restore) && mode != Keeping::OnlyClose {
                 self.allow(case, &[address], &ports);
             }
         }
@@ -177,27 +197,29 @@ impl<'r, 'a> Claims<'r, 'a> {
         self.lingering.extend(entries.into_iter().map(|(rule, address)| (&rule.name, address)));
     }
 
-    /// A deny entry outlives the load-balancing rules that it guards.
+    /// A deny entry outlives the load-balancing rules that it guards, those under way included.
     fn keep_denying_while_rules_stand(&mut self, case: &Case<'a>) {
-        for holding in &case.holdings {
-            let target = case.target().filter(|target| target.balancer == *holding.balancer.id());
-            let is_current = |rule: &Rule| {
-                target.is_some_and(|it| {
-                    it.is_built || it.rules().any(|wanted| rules::same_rule(rule, wanted))
-                })
-            };
-            for rule in holding.rules.iter().filter(|rule| !is_current(rule)) {
-                let nodes = self.node_addresses.iter().copied().filter(|_| !floats(rule));
-                for address in self.frontend_address(holding, rule).into_iter().chain(nodes) {
-                    let denying = self
-                        .entries
-                        .get(&address)
-                        .into_iter()
-                        .flatten()
-                        .filter(|it| it.properties.denies());
-                    self.lingering.extend(denying.map(|it| (&it.name, address)));
-                }
-            }
+        let round = self.round;
+        let is_changing = case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER))
+            || round
+                .balancers
+                .iter()
+                .any(|it| it.state().is_busy() && round.is_named_as_ours(it.id()));
+        let is_outdated = |holding: &&Holding<'a>| {
+            !case.target().is_some_and(|it| it.is_built && it.balancer == *holding.balancer.id())
+        };
+        let mut guarded = if is_changing { self.traces(case) } else { BTreeSet::new() };
+        let mut on_nodes = is_changing && may_target_nodes(case);
+        for holding in case.holdings.iter().filter(is_outdated) {
+            guarded.extend(
+                holding.rules.iter().filter_map(|rule| self.frontend_address(holding, rule)),
+            );
+            on_nodes |= !holding.rules.iter().all(|rule| floats(rule));
+        }
+        for address in guarded.iter().chain(self.node_addresses.iter().filter(|_| on_nodes)) {
+            let denying =
+                self.entries.get(address).into_iter().flatten().filter(|it| it.properties.denies());
+            self.lingering.extend(denying.map(|it| (&it.name, *address)));
         }
     }
 
@@ -241,46 +263,11 @@ impl<'r, 'a> Claims<'r, 'a> {
 
     /// The addresses that are or were the Service's.
     fn traces(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
-        let (round, service) = (self.round, case.service);
-        let mut traces: BTreeSet<_> = self.frontend_addresses(case).collect();
-        traces.extend(service.reported.iter().chain(&service.footprint.additional));
-        traces.extend(self.tagged.get(&service.key).into_iter().flatten());
-        match case.target() {
-            Some(target) => traces.extend(target.addresses()),
-            // The user's IP is opened while its frontend is still being built.
-            None => {
-                let footprint = &service.footprint;
-                let pinned = public_ip::all_known(round).filter(|ip| {
-                    footprint.pinned_ips.contains(&ip.id)
-                        || (!footprint.pinned_addresses.is_empty()
-                            && ip
-                                .properties
-                                .address()
-                                .is_some_and(|it| footprint.pinned_addresses.contains(&it)))
-                });
-                let is_elsewhere = |id: &azure::ResourceId| {
-                    Anchor::Ip(id.clone())
-                        .holder(round)
-                        .is_some_and(|(host, _)| !round.is_named_as_ours(host.id()))
-                };
-                let free = pinned.filter(|ip| {
-                    public_ip::outside_holder(round, ip).is_none() && !is_elsewhere(&ip.id)
-                });
-                traces.extend(free.filter_map(|ip| ip.properties.address()));
-            }
-        }
+        let mut traces: BTreeSet<_> = case.addresses(self.round).collect();
+        traces.extend(case.former_addresses(self.round));
+        traces.extend(&case.service.footprint.additional);
+        traces.extend(self.tagged.get(&case.service.key).into_iter().flatten());
         traces
-    }
-
-    fn frontend_addresses<'c>(
-        &self,
-        case: &'c Case<'a>,
-    ) -> impl Iterator<Item = IpAddr> + use<'c, 'r, 'a> {
-        let round = self.round;
-        case.holdings
-            .iter()
-            .flat_map(|holding| &holding.seats)
-            .filter_map(move |seat| public_ip::address_of(round, seat))
     }
 
     fn frontend_address(&self, holding: &Holding<'a>, rule: &Rule) -> Option<IpAddr> {
@@ -293,7 +280,7 @@ impl<'r, 'a> Claims<'r, 'a> {
     /// The destinations that its traffic may have today.
     pub fn built_addresses(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
         let nodes = self.node_addresses.iter().filter(|_| may_target_nodes(case));
-        self.frontend_addresses(case)
+        case.addresses(self.round)
             .chain(case.service.reported.iter().chain(nodes).copied())
             .collect()
     }
@@ -309,7 +296,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         {
             let frontend = self.frontend_address(holding, rule);
             let cannot_float = frontend.is_some_and(|it| it.is_ipv6())
-                && crate::planner::names::is_internal(holding.balancer.id());
+                && names::is_internal(holding.balancer.id());
             let on_frontend = if rules::takes_all_ports(rule) || cannot_float {
                 footprint.floating_ip
             } else {

@@ -1,0 +1,145 @@
+//! A bad Service is refused by name, keeps what it had, spares the rest and can be deleted.
+
+use serde_json::json;
+use sim::{Effect, Fault};
+
+use crate::rig::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_edit_names_its_field_and_changes_nothing() {
+    let internal = (INTERNAL, "true");
+    let edits: &[&[(&str, &str)]] = &[
+        &[("azure-load-balancer-tcp-idle-timeout", "3")],
+        &[("azure-load-balancer-tcp-idle-timeout", "ten")],
+        &[("azure-load-balancer-health-probe-interval", "1")],
+        &[
+            ("azure-load-balancer-health-probe-num-of-probe", "20"),
+            ("azure-load-balancer-health-probe-interval", "10"),
+        ],
+        &[("port_443_health-probe_port", "nameless")],
+        &[(IPV4, "198.19.9.9")],
+        &[(IPV4, "10.0.0.1")],
+        &[(IPV4, "2001:db8::1")],
+        &[(IPV4, "192.168.0.1"), internal],
+        &[("azure-pip-name", "nowhere")],
+        &[("azure-pip-name", "../loadBalancers/kubernetes")],
+        &[("azure-pip-prefix-id", "block")],
+        &[("azure-load-balancer-resource-group", "rg/providers?x=")],
+        &[("azure-load-balancer-internal-subnet", "nowhere"), internal],
+        &[("azure-additional-public-ips", "198.19.5.5;198.19.5.6")],
+        &[("azure-dns-label-name", "shop.example.com")],
+        &[("azure-pls-create", "true")],
+        &[
+            ("azure-pls-ip-configuration-ip-address-count", "9"),
+            ("azure-pls-create", "true"),
+            internal,
+        ],
+    ];
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.clear_calls();
+    for edit in edits {
+        rig.apply(service("web", &[443], edit));
+        rig.settle().await;
+        rig.assert_refused("web", edit[0].0);
+        assert_eq!((rig.address("web"), rig.writes()), ("198.18.0.4".into(), vec![]), "{edit:?}");
+    }
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_spec_is_refused_by_field_and_gets_nothing() {
+    let mut rig = Rig::new().await;
+    let specs = [
+        ("loadBalancerIP", json!("soon"), "spec.loadBalancerIP"),
+        ("ports", json!([{"protocol": "SCTP", "port": 80, "nodePort": 30080}]), "SCTP"),
+        ("ports", json!([{"port": 80}]), "allocateLoadBalancerNodePorts"),
+        ("loadBalancerSourceRanges", json!(["192.0.2.0/24"]), "spec.loadBalancerSourceRanges"),
+    ];
+    for (field, value, cause) in specs {
+        rig.apply(with(service("web", &[80], &[(RANGES, "203.0.113.0/24")]), "spec", field, value));
+        rig.settle().await;
+        rig.assert_refused("web", cause);
+    }
+    assert_eq!(rig.writes(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_annotation_is_served_with_a_suggestion() {
+    let mut rig = Rig::new().await;
+    rig.apply(service(
+        "web",
+        &[80],
+        &[
+            ("azure-loadbalancer-internal", "true"),
+            ("port_80_health_probe_protocol", "http"),
+            ("aws-load-balancer-type", "nlb"),
+        ],
+    ));
+    rig.settle().await;
+    assert!(rig.is_ready("web"));
+    rig.assert_warned("web", "did you mean azure-load-balancer-internal?");
+    rig.assert_warned("web", "did you mean port_80_health-probe_protocol?");
+    assert_eq!(rig.plan.services[&rig.id("web")].notices.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ip_made_after_our_last_read_is_found_at_once() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[]));
+    rig.settle().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    rig.apply(service("b", &[80], &[("azure-pip-name", "mine")]));
+    rig.settle().await;
+    assert_eq!(rig.address("b"), "198.19.0.1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_taken_static_address_leaves_the_old_one_open_through_every_retry() {
+    let mut rig = Rig::new().await;
+    let at = |address| {
+        service("db", &[80], &[(INTERNAL, "true"), (RANGES, "10.1.0.0/16"), (IPV4, address)])
+    };
+    rig.apply(at("10.224.0.50"));
+    rig.settle().await;
+    let before = rig.openings();
+    let taken = rig.node_address("pool000000");
+    rig.apply(at(&taken));
+    rig.settle().await;
+    rig.assert_refused("db", "PrivateIPAddress");
+    rig.sim.clear_calls();
+    rig.run_for(120 * SECOND).await;
+    assert!(rig.writes().iter().all(|write| write.contains("loadBalancers")), "{:?}", rig.writes());
+    assert_eq!(
+        (rig.address("db"), rig.openings(), rig.ports("db", "kubernetes-internal")),
+        ("10.224.0.50".into(), before, vec![80])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_missing_or_forbidden_blocks_nobody_and_no_deletion() {
+    let mut rig = Rig::new().await;
+    rig.sim.inject(
+        Fault::new(Effect::reply(403, "AuthorizationFailed")).path("/resourceGroups/secret/"),
+    );
+    rig.apply(service("a", &[80], &[("azure-load-balancer-resource-group", "secret")]));
+    rig.apply(service("b", &[80], &[("azure-load-balancer-resource-group", "nowhere")]));
+    rig.apply(service("c", &[80], &[]));
+    rig.settle().await;
+    rig.assert_refused("a", "AuthorizationFailed");
+    rig.assert_refused("b", "ResourceGroupNotFound");
+    assert!(rig.is_ready("c"));
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_security_group_is_named_and_nothing_is_made() {
+    let mut rig = Rig::new().await;
+    rig.reconfigure(json!({"securityGroupName": "nowhere"})).await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.assert_refused("web", "securityGroupName");
+    assert_eq!(rig.writes(), Vec::<String>::new());
+    rig.assert_leaks_nothing().await;
+}

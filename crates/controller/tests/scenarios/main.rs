@@ -1,0 +1,19 @@
+//! The planner and the fleet against the simulator, in one process on a paused clock.
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "helpers fail a test as the test itself would"
+)]
+
+mod access;
+mod addresses;
+mod bad_input;
+mod balancers;
+mod faults;
+mod histories;
+mod legacy;
+mod machines;
+mod private_link;
+mod promises;
+mod rig;
+mod takeover;

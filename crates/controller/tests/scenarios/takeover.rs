@@ -1,0 +1,42 @@
+//! From the state after every step of every record, there is nothing to write.
+
+use testkit::parity::Record;
+
+use crate::rig::{Rig, items};
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_upstream_has_settled_needs_no_write() {
+    let mut steps = 0;
+    for record in Record::of_services().unwrap() {
+        for (number, step) in record.steps.iter().enumerate() {
+            let mut rig = Rig::from_parts(
+                step.azure.clone(),
+                step.nodes.clone(),
+                record.config.clone().into(),
+            )
+            .await;
+            step.services.iter().for_each(|service| rig.apply(service.clone()));
+            for slice in &step.endpoint_slices {
+                let owner =
+                    slice["metadata"]["labels"]["kubernetes.io/service-name"].as_str().unwrap();
+                let nodes = items(&slice["endpoints"])
+                    .map(|it| it["nodeName"].as_str().unwrap().to_owned());
+                rig.reconciler.set_endpoints(format!("default/{owner}"), Some(nodes.collect()));
+            }
+            rig.settle().await;
+
+            let at = format!("{}, step {number}", record.name);
+            assert_eq!(rig.writes(), Vec::<String>::new(), "{at}");
+            for service in &step.services {
+                let name = service["metadata"]["name"].as_str().unwrap();
+                let recorded: Vec<_> = items(&service["status"]["loadBalancer"]["ingress"])
+                    .filter_map(|it| it["ip"].as_str())
+                    .collect();
+                assert_eq!(rig.address(name), recorded.join(" "), "{at}");
+                assert_eq!(rig.is_ready(name), !recorded.is_empty(), "{at}: {:?}", rig.summary());
+            }
+            steps += 1;
+        }
+    }
+    assert!(steps > 80, "only {steps} steps were read");
+}
