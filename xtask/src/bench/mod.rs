@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use kube::api::Api;
+use kube::api::{Api, PostParams};
 use kube::runtime::watcher::{self, Event, watcher};
 use sim::{Settings, Sim};
 use testkit::{ApiServer, Controller, World, addresses, eventually_within, load_balancer};
@@ -91,7 +91,7 @@ async fn perform(step: &Step, api: &ApiServer, controller: &mut Controller) -> R
     let send =
         stream::iter(&names).map(Ok).try_for_each_concurrent(REQUESTS_AT_ONCE, async |name| {
             match step {
-                Step::Create(_) => api.apply_service(load_balancer(name, 80)).await.map(drop),
+                Step::Create(_) => create(api, name).await,
                 Step::Delete(_) => api.delete_service(name).await,
             }
         });
@@ -109,6 +109,13 @@ async fn perform(step: &Step, api: &ApiServer, controller: &mut Controller) -> R
         Ok(start.elapsed())
     };
     Ok(tokio::try_join!(send, observe)?.1)
+}
+
+/// A plain create: server-side apply would spend the shared cores on the API server.
+async fn create(api: &ApiServer, name: &str) -> Result<()> {
+    let service: Service = serde_json::from_value(load_balancer(name, 80))?;
+    Api::namespaced(api.client(), "default").create(&PostParams::default(), &service).await?;
+    Ok(())
 }
 
 /// The Service for which this event ends the step.
