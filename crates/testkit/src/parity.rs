@@ -16,6 +16,12 @@ const OUR_RULES: &str = "k8s-azure-lb";
 /// Fields that no client sets, and in which the simulator knows more than the records' stand-in did.
 const SERVER_FIELDS: [&str; 6] =
     ["etag", "type", "resourceGuid", "ddosSettings", "defaultSecurityRules", "alias"];
+/// The same for the read-only lists of one kind of resource.
+const SERVER_LISTS: [(&str, &str); 3] = [
+    ("/subnets/", "ipConfigurations"),
+    ("/publicIPPrefixes/", "publicIPAddresses"),
+    ("/privateLinkServices/", "networkInterfaces"),
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -131,6 +137,11 @@ fn essence(value: &Value) -> Value {
     let mut value = value.clone();
     if is_our_rule(&value) {
         value["properties"]["priority"] = Value::Null;
+    }
+    for (collection, field) in SERVER_LISTS {
+        if id(&value).contains(collection) && value["properties"].is_object() {
+            value["properties"][field] = Value::Null;
+        }
     }
     match value {
         Value::Array(items) => {

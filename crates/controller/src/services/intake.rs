@@ -43,7 +43,11 @@ pub fn start_watches(
     let (sender, receiver) = mpsc::unbounded_channel();
     let (config, to) = (context.config.clone(), sender.clone());
     let parse = move |object: &core::Service| {
-        Some(Box::new((Service::parse(object, &config)?, object.object_ref(&()))))
+        let reference = ObjectReference {
+            resource_version: object.resource_version(),
+            ..object.object_ref(&())
+        };
+        Some(Box::new((Service::parse(object, &config)?, reference)))
     };
     let all = watcher::Config::default;
     tasks.spawn(watch(Api::all(context.kube.clone()), all(), parse, move |change| {

@@ -5,5 +5,6 @@ mod leader;
 mod parity;
 mod process;
 mod reload;
+mod services;
 
 const LAZULI: &str = env!("CARGO_BIN_EXE_lazuli");

@@ -14,6 +14,9 @@ use crate::{Action, Family, Write};
 /// The image whose scale sets cannot be in an IPv6 pool.
 const WINDOWS_2019: &str = "/windows-2019-containerd/versions/17763.";
 
+/// The model of a flexible scale set must name the API version that its NICs are made with.
+const FLEXIBLE_NETWORK_API: &str = "2020-11-01";
+
 #[derive(Clone, Copy)]
 pub enum Holder<'a> {
     Model(&'a ScaleSet),
@@ -135,6 +138,9 @@ impl<'a> Holder<'a> {
             .for_each(|(at, nic)| edit(at, &mut nic.properties));
         let (etag, body) = match self {
             Self::Model(set) => {
+                if set.properties.is_flexible() {
+                    template.rest.entry("networkApiVersion").or_insert(FLEXIBLE_NETWORK_API.into());
+                }
                 let properties = json!({"virtualMachineProfile": {"networkProfile": template}});
                 (&set.etag, json!({"location": set.location, "properties": properties}))
             }

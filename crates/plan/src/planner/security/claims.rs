@@ -281,7 +281,8 @@ impl<'r, 'a> Claims<'r, 'a> {
     pub fn built_addresses(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
         let nodes = self.node_addresses.iter().filter(|_| may_target_nodes(case));
         case.addresses(self.round)
-            .chain(case.service.reported.iter().chain(nodes).copied())
+            .chain(case.former_addresses(self.round))
+            .chain(nodes.copied())
             .collect()
     }
 
