@@ -64,8 +64,10 @@ impl ApiServer {
     }
 
     /// Creates a Node, or updates it, with the status in the manifest.
-    pub async fn apply_node(&self, manifest: Value) -> Result<()> {
-        let status = json!({ "status": manifest["status"] });
+    pub async fn apply_node(&self, mut manifest: Value) -> Result<()> {
+        // Server-side apply refuses two addresses of one type, as a dual-stack Node has.
+        let status =
+            json!({ "status": manifest.as_object_mut().and_then(|it| it.remove("status")) });
         let node = self.apply(manifest).await?;
         if status["status"].is_object() {
             let nodes = Api::<Node>::all(self.client());
