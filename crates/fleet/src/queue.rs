@@ -188,3 +188,65 @@ fn fingerprint(write: &Write) -> u64 {
     }
     hasher.finish()
 }
+
+#[cfg(test)]
+mod tests {
+    use azure::{Kind, ResourceGroup, Scope};
+    use plan::Precondition;
+    use serde_json::json;
+
+    use super::*;
+
+    fn put(child: Option<&str>, body: Value) -> Write {
+        let group = ResourceGroup { subscription: "s".into(), name: "rg".into() };
+        let resource = group.resource(Kind::LOAD_BALANCER, "lb");
+        let effect = Effect {
+            scope: Scope::Balancers(group),
+            deletes: false,
+            services: BTreeSet::new(),
+            nodes: Vec::new(),
+            addresses: BTreeSet::new(),
+            disturbs: BTreeSet::new(),
+        };
+        let target =
+            child.map_or(resource.clone(), |pool| resource.child("backendAddressPools", pool));
+        Write {
+            resource,
+            target,
+            action: Action::Put(body),
+            precondition: Precondition::None,
+            effect,
+        }
+    }
+
+    /// Sends what the queue admits, and has Azure accept it.
+    fn turn(queue: &mut Queue, writes: &[Write], now: Instant) -> Vec<String> {
+        let admitted = queue.admit(writes, &BTreeMap::new(), now);
+        for write in &admitted {
+            queue.sent(write);
+            queue.landed(&write.target, &write.effect, &Ok(()), now);
+        }
+        admitted.iter().map(|write| write.target.name().to_owned()).collect()
+    }
+
+    #[test]
+    fn a_write_that_azure_accepts_but_does_not_keep_slows_down() {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        let write = |etag: u32| [put(None, json!({"etag": etag, "tags": {"a": "b"}}))];
+        let sent =
+            (0..600).flat_map(|second| turn(&mut queue, &write(second), start + SECOND * second));
+        assert_eq!(sent.count(), 8);
+        let now = start + SECOND * 600;
+        assert!(queue.obstacle(&write(0)[0], now).is_some_and(|why| why.contains("does not keep")));
+        assert_eq!(turn(&mut queue, &[put(None, json!({"tags": {}}))], now), ["lb"]);
+    }
+
+    #[test]
+    fn a_resource_and_its_children_take_turns() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        let sent = (0..4).flat_map(|n| {
+            turn(&mut queue, &[put(None, json!(n)), put(Some("pool"), json!(n))], now)
+        });
+        assert_eq!(sent.collect::<Vec<_>>(), ["lb", "pool", "lb", "pool"]);
+    }
+}

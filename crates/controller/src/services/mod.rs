@@ -140,7 +140,7 @@ impl Controller {
         let is_settled = plan.writes.is_empty() && !self.reconciler.is_writing();
         if let Some(since) = self.hosts_changing.take_if(|_| is_settled) {
             self.metrics.finished(UPDATE, fleet::now() - since);
-            self.reporter.hosts_changed();
+            self.reporter.hosts_changed(since);
         }
         plan.writes.clear();
         self.plan = plan;

@@ -47,7 +47,7 @@ enum Progress {
     Unknown,
     Edited(Instant),
     Announced(Instant),
-    Done,
+    Done(Instant),
 }
 
 enum Patching {
@@ -134,10 +134,12 @@ impl Reporter {
         }
     }
 
-    /// Tells the Services that were settled that their pool's members have changed.
-    pub fn hosts_changed(&self) {
-        for record in
-            self.records.values().filter(|record| matches!(record.progress, Progress::Done))
+    /// Tells the Services that have been settled `since` that their pool's members have changed.
+    pub fn hosts_changed(&self, since: Instant) {
+        for record in self
+            .records
+            .values()
+            .filter(|record| matches!(record.progress, Progress::Done(at) if at <= since))
         {
             self.events.normal(
                 &record.reference,
@@ -255,7 +257,9 @@ impl Record {
             metrics.finished(request, now() - since);
             self.warned.retain(|notice, _| notice.reason != failed);
         }
-        self.progress = Progress::Done;
+        if !matches!(self.progress, Progress::Done(_)) {
+            self.progress = Progress::Done(now());
+        }
     }
 
     /// Returns whether it was news.

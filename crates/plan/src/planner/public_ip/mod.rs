@@ -1,0 +1,170 @@
+//! Public IPs: whose they are, and which one a Service gets.
+
+mod ensure;
+mod release;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use azure::model::PublicIp;
+use azure::{Kind, Name, ResourceId, Scope};
+
+pub(super) use self::ensure::ensure;
+pub(super) use self::release::release;
+use super::built::Seat;
+use super::case::Case;
+use super::frontend::Anchor;
+use super::{Round, names};
+use crate::Family;
+use crate::observed::{Step, refuse};
+use crate::service::annotation::IP_TAGS;
+use crate::service::{Source, Spec};
+use crate::tags::{CLUSTER, SERVICES};
+
+pub struct IpChoice<'a> {
+    pub id: ResourceId,
+    pub existing: Option<&'a PublicIp>,
+    family: Family,
+    source: &'a Source,
+}
+
+fn scope_of(ip: &ResourceId) -> Scope {
+    Scope::PublicIps(ip.group())
+}
+
+/// The Services that a managed IP is tagged with. An IP of the user's or of another cluster has none.
+pub(super) fn bound_services(round: &Round<'_>, ip: &PublicIp) -> Vec<Name> {
+    if CLUSTER
+        .on(ip)
+        .is_some_and(|cluster| !cluster.eq_ignore_ascii_case(&round.settings.cluster_name))
+    {
+        return Vec::new();
+    }
+    let listed = SERVICES.on(ip).unwrap_or_default().split(',').map(str::trim);
+    listed.filter(|key| !key.is_empty()).map(Name::from).collect()
+}
+
+/// Every public IP read so far. A group that no annotation names any more may still hold one of ours.
+pub(super) fn all_known<'a>(round: &Round<'a>) -> impl Iterator<Item = &'a PublicIp> + use<'a> {
+    let lists = round
+        .view
+        .observed
+        .listings
+        .iter()
+        .filter(|(scope, _)| matches!(scope, Scope::PublicIps(_)));
+    lists.flat_map(|(_, listing)| listing.values().filter_map(azure::Model::within))
+}
+
+pub(super) fn find<'a>(round: &Round<'a>, id: &ResourceId) -> Option<&'a PublicIp> {
+    round.view.get(&scope_of(id), id).ok().flatten()
+}
+
+pub(super) fn behind<'a>(round: &Round<'a>, seat: &Seat<'_>) -> Option<&'a PublicIp> {
+    find(round, &seat.frontend.properties.public_ip.as_ref()?.id)
+}
+
+pub(super) fn address_of(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
+    seat.frontend.properties.private_address().or_else(|| behind(round, seat)?.properties.address())
+}
+
+/// A NIC, gateway or load balancer outside our listing that has the IP. For those inside it, the
+/// listing is newer than the IP's back-reference.
+pub(super) fn outside_holder<'a>(round: &Round<'_>, ip: &'a PublicIp) -> Option<&'a ResourceId> {
+    let holder = &ip.properties.holder.as_ref().or(ip.properties.nat_gateway.as_ref())?.id;
+    let is_listed =
+        holder.is_under(Kind::LOAD_BALANCER) && holder.group() == round.config.load_balancer_group;
+    (!is_listed).then_some(holder)
+}
+
+pub(super) fn choose<'a>(
+    round: &Round<'a>,
+    case: &Case<'a>,
+    spec: &Spec,
+    family: Family,
+    source: &'a Source,
+) -> Step<IpChoice<'a>> {
+    let (view, group) = (round.view, &case.service.footprint.ip_group);
+    let scope = Scope::PublicIps(group.clone());
+    let id = match source {
+        Source::Named { name, .. } => group.resource(Kind::PUBLIC_IP, name),
+        Source::Address { address, field } => {
+            let found =
+                view.list::<PublicIp>(&scope)?.find(|ip| ip.properties.address() == Some(*address));
+            found.map(|ip| ip.id.clone()).ok_or_else(|| {
+                let why = format!(
+                    "{field}: no public IP in resource group {} has the address {address}",
+                    group.name
+                );
+                view.refuse_if_confirmed(&scope, &address.to_string(), why)
+            })?
+        }
+        Source::Prefix(prefix) => group.resource(
+            Kind::PUBLIC_IP,
+            &names::public_ip(round.settings, case.id(), spec, Some(prefix), family),
+        ),
+        Source::Any => group.resource(
+            Kind::PUBLIC_IP,
+            &names::public_ip(round.settings, case.id(), spec, None, family),
+        ),
+    };
+    let existing = view.get::<PublicIp>(&scope, &id)?;
+    let problem = match existing {
+        None if source.field().is_some() => {
+            Some(format!("does not exist in resource group {}", group.name))
+        }
+        None => None,
+        Some(ip) if Family::of_version(&ip.properties.version) != family => {
+            Some(format!("is not an {family} address"))
+        }
+        Some(ip) => outside_holder(round, ip).map(|holder| format!("is in use by {holder}")),
+    };
+    match problem {
+        None => Ok(IpChoice { id, existing, family, source }),
+        Some(problem) => {
+            let why = format!(
+                "{}: public IP {} {problem}",
+                source.field().unwrap_or("spec.ipFamilies"),
+                id.name()
+            );
+            Err(view.refuse_if_confirmed(&scope, id.as_str(), why))
+        }
+    }
+}
+
+/// Azure does not change IP tags in place unless the subscription allows it.
+pub(super) fn must_be_replaced(
+    round: &Round<'_>,
+    case: &Case<'_>,
+    spec: &Spec,
+    choice: &IpChoice<'_>,
+) -> Step<bool> {
+    let (Some(ip), Some(wanted)) = (choice.existing, &spec.ip_tags) else { return Ok(false) };
+    if round.config.mutate_ip_tags || has_ip_tags(ip, &wanted.tags) || !wanted.complete {
+        return Ok(false);
+    }
+    let bound = bound_services(round, ip);
+    if !bound.contains(&case.service.key) {
+        return Ok(false);
+    }
+    let holder = Anchor::Ip(ip.id.clone()).holder(round);
+    if bound.len() > 1 || holder.is_some_and(|(_, seat)| !seat.is_only_for(case.id())) {
+        case.warn(
+            "InvalidAnnotation",
+            format!("{}: not applied, since others use public IP {}", IP_TAGS.key(), ip.name),
+        );
+        return Ok(false);
+    }
+    if let Some(pin) = choice.source.field() {
+        return refuse(format!(
+            "{}: other IP tags need a new public IP, but {pin} asks for this one",
+            IP_TAGS.key()
+        ));
+    }
+    Ok(true)
+}
+
+fn has_ip_tags(ip: &PublicIp, wanted: &BTreeMap<String, String>) -> bool {
+    let present = &ip.properties.ip_tags;
+    present.len() == wanted.len()
+        && present.iter().all(|tag| wanted.get(&tag.kind) == Some(&tag.tag))
+}
