@@ -63,3 +63,62 @@ node:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+
+# The CSI driver for Azure disks. Remove azuredisk-csi-driver before turning it on.
+disk:
+  enabled: false
+  driverName: disk.csi.azure.com
+  controller:
+    replicas: 2
+    # Both are ports of the host.
+    healthPort: 29602
+    metricsPort: 29604
+    extraArgs: []
+    env: []
+    extraVolumes: []
+    extraVolumeMounts: []
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    nodeSelector:
+      kubernetes.io/os: linux
+    tolerations:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/master, operator: Exists}
+  node:
+    # Gives each node azure.json, to ask Azure how many disks its size takes. Without, it estimates.
+    useCloudConfig: true
+    kubeletPath: /var/lib/kubelet
+    healthPort: 29603
+    metricsPort: 29605
+    extraArgs: []
+    # mkfs and fsck count against a memory limit.
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    nodeSelector:
+      kubernetes.io/os: linux
+    tolerations:
+      - operator: Exists
+  sidecars:
+    repository: registry.k8s.io/sig-storage
+    resources:
+      requests: {cpu: 10m, memory: 20Mi}
+    provisioner:
+      image: csi-provisioner:v6.3.0
+      args: [--timeout=30s, --extra-create-metadata, --strict-topology, --worker-threads=100, --kube-api-qps=50, --kube-api-burst=100]
+    attacher:
+      image: csi-attacher:v4.12.0
+      # Each waiting attach takes a worker, and only those that wait together share a write.
+      args: [--timeout=600s, --worker-threads=1000, --kube-api-qps=200, --kube-api-burst=400]
+    resizer:
+      image: csi-resizer:v2.2.1
+      args: [--timeout=240s, --handle-volume-inuse-error=false]
+    # Needs the snapshot CRDs and controller, which this chart does not install. An empty image leaves it out.
+    snapshotter:
+      image: csi-snapshotter:v8.6.0
+      args: [--timeout=1200s, --extra-create-metadata]
+    registrar:
+      image: csi-node-driver-registrar:v2.17.0
+      args: []
+    livenessprobe:
+      image: livenessprobe:v2.19.0
+      args: [--probe-timeout=10s]

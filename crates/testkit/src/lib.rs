@@ -4,6 +4,7 @@
 
 mod api_server;
 mod controller;
+mod disk_driver;
 mod objects;
 pub mod parity;
 mod pki;
@@ -15,6 +16,7 @@ mod world;
 
 pub use api_server::ApiServer;
 pub use controller::{Controller, Launch};
+pub use disk_driver::DiskDriver;
 pub use objects::{addresses, load_balancer};
 pub use port::free_port;
 pub use process::Process;

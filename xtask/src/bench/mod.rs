@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. `docs/benchmark.md` describes the method.
 
+mod disks;
 mod figures;
 mod scenarios;
 
@@ -18,7 +19,7 @@ use testkit::{ApiServer, Controller, World, addresses, eventually_within, load_b
 use tokio::time::{sleep, timeout};
 
 use self::figures::{Figure, Measurement};
-use self::scenarios::{SCENARIOS, Scenario, Step};
+use self::scenarios::{SCENARIOS, Scenario, Step, Work};
 use crate::table;
 
 /// Enough for a controller that serves one Service at a time.
@@ -30,8 +31,16 @@ const QUIET: Duration = Duration::from_secs(2);
 const REQUESTS_AT_ONCE: usize = 20;
 
 pub async fn run(binary: &Path, filter: &str) -> Result<()> {
-    let scenarios: Vec<_> =
-        SCENARIOS.iter().filter(|scenario| scenario.name.contains(filter)).collect();
+    // Another binary is either the disk driver or the controller.
+    let is_disk_driver = binary.ends_with("azurediskplugin");
+    let applies = |it: &&Scenario| {
+        binary.ends_with("lazuli") || is_disk_driver == matches!(it.work, Work::Attach(_))
+    };
+    let scenarios: Vec<_> = SCENARIOS
+        .iter()
+        .filter(applies)
+        .filter(|scenario| scenario.name.contains(filter))
+        .collect();
     ensure!(!scenarios.is_empty(), "no scenario's name contains {filter:?}");
     let mut rows = vec![row("Scenario", |figure| figure.heading().into())];
     for scenario in scenarios {
@@ -59,22 +68,23 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
         ..Settings::default()
     };
     let world = World::start_with(settings, &(scenario.cluster)()).await?;
-    let mut controller = world.start_controller(binary, &[]).await?;
-    for step in scenario.prepare {
-        perform(step, &world.api, &mut controller).await?;
-    }
-    settle(&world.sim).await?;
-
-    world.sim.clear_calls();
-    let took = perform(&scenario.measure, &world.api, &mut controller).await?;
+    let (took, mut process) = match &scenario.work {
+        Work::Services { prepare, measure } => {
+            let mut controller = world.start_controller(binary, &[]).await?;
+            for step in *prepare {
+                perform(step, &world.api, &mut controller).await?;
+            }
+            settle(&world.sim).await?;
+            world.sim.clear_calls();
+            (perform(measure, &world.api, &mut controller).await?, controller.into())
+        }
+        Work::Attach(count) => disks::attach(&world, binary, *count).await?,
+    };
     // Calls that trail the last address are part of the cost.
     settle(&world.sim).await?;
-    let measurement = Measurement {
-        took,
-        calls: world.sim.calls(),
-        resident_bytes: controller.resident_bytes()?,
-    };
-    controller.show_log_on_drop(false);
+    let measurement =
+        Measurement { took, calls: world.sim.calls(), resident_bytes: process.resident_bytes()? };
+    process.show_log_on_drop(false);
     Ok(measurement)
 }
 

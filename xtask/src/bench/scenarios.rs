@@ -4,16 +4,21 @@ use std::ops::Range;
 
 use sim::cluster::Cluster;
 
-use super::figures::Figure::{self, Reads, Seconds, Writes};
+use super::figures::Figure::{self, Reads, Resident, Seconds, Writes};
 
 pub struct Scenario {
     pub name: &'static str,
     pub cluster: fn() -> Cluster,
-    /// Done, and left to settle, before the clock starts.
-    pub prepare: &'static [Step],
-    pub measure: Step,
+    pub work: Work,
     /// The most that each of these figures may be.
     pub targets: &'static [(Figure, f64)],
+}
+
+pub enum Work {
+    /// `prepare` is done, and left to settle, before the clock starts.
+    Services { prepare: &'static [Step], measure: Step },
+    /// `lazuli disk` attaches this many disks.
+    Attach(usize),
 }
 
 /// A change to the public Services with these numbers, made to all at once.
@@ -26,23 +31,32 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "one new Service",
         cluster: three_nodes,
-        prepare: &[Step::Create(0..1)],
-        measure: Step::Create(1..2),
+        work: Work::Services { prepare: &[Step::Create(0..1)], measure: Step::Create(1..2) },
         targets: &[(Seconds, 2.4), (Reads, 5.0)],
     },
     Scenario {
         name: "100 Services created",
         cluster: three_nodes,
-        prepare: &[],
-        measure: Step::Create(0..100),
+        work: Work::Services { prepare: &[], measure: Step::Create(0..100) },
         targets: &[(Seconds, 8.0), (Writes, 110.0)],
     },
     Scenario {
         name: "100 Services deleted",
         cluster: three_nodes,
-        prepare: &[Step::Create(0..100)],
-        measure: Step::Delete(0..100),
+        work: Work::Services { prepare: &[Step::Create(0..100)], measure: Step::Delete(0..100) },
         targets: &[(Seconds, 5.0), (Writes, 106.0)],
+    },
+    Scenario {
+        name: "one disk attached",
+        cluster: three_nodes,
+        work: Work::Attach(1),
+        targets: &[(Seconds, 1.5), (Resident, 20.0)],
+    },
+    Scenario {
+        name: "80 disks attached to 10 Nodes",
+        cluster: || Cluster::new().scale_set("pool", 10),
+        work: Work::Attach(80),
+        targets: &[(Seconds, 3.5), (Writes, 20.0), (Resident, 20.0)],
     },
 ];
 

@@ -1,6 +1,5 @@
 //! Attaching and detaching.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,11 +58,11 @@ impl Driver {
             if let Some(disk) = &disk {
                 this.make_way(disk, &node, &machine).await?;
             }
-            let reserved = match &this.recorded_luns {
-                Some(recorded) => recorded.of(&node).await?,
-                None => BTreeSet::new(),
+            let recorded = match &this.recorded_luns {
+                Some(recorded) => Some(recorded.of(&node).await?),
+                None => None,
             };
-            let want = Want::Attach(Attach::new(disk.as_ref(), mode, reserved));
+            let want = Want::Attach(Attach::new(disk.as_ref(), mode, recorded));
             let lun = this.queues.submit(&machine, handle.clone(), want).await;
             let lun = lun.and_then(|lun| lun.ok_or(Failure::Unconfirmed));
             let lun = lun.map_err(|why| {

@@ -17,8 +17,8 @@ pub struct Attach {
     caching: &'static str,
     write_accelerator: bool,
     encryption_set: Option<ResourceId>,
-    /// LUNs that Kubernetes has on record for the Node, which it may still look at.
-    pub(super) reserved_luns: BTreeSet<u32>,
+    /// The LUNs that Kubernetes has told the Node of, if that is known.
+    recorded_luns: Option<BTreeSet<u32>>,
 }
 
 impl Attach {
@@ -26,7 +26,7 @@ impl Attach {
     pub fn new(
         disk: Option<&Disk>,
         caching: Option<&'static str>,
-        reserved_luns: BTreeSet<u32>,
+        recorded_luns: Option<BTreeSet<u32>>,
     ) -> Self {
         let takes_no_cache = disk.is_some_and(|disk| {
             Sku(disk.sku_name()).is_tunable() || disk.gib() >= UNCACHED_GIB || disk.shares() > 1
@@ -36,8 +36,12 @@ impl Attach {
             caching: if takes_no_cache { "None" } else { caching.unwrap_or("ReadOnly") },
             write_accelerator: tag.is_some_and(|tag| tag.eq_ignore_ascii_case("true")),
             encryption_set: disk.and_then(Disk::encryption_set).cloned(),
-            reserved_luns,
+            recorded_luns,
         }
+    }
+
+    pub(super) fn is_recorded(&self, lun: u32) -> Option<bool> {
+        self.recorded_luns.as_ref().map(|luns| luns.contains(&lun))
     }
 
     /// The entry to add to `others`.

@@ -75,3 +75,18 @@ async fn a_node_leads_to_its_own_group_and_keeps_its_recorded_luns() {
     assert_eq!(rig.attach(&disk, "plain-0").await.unwrap(), 1);
     assert_eq!((rig.luns(&far), rig.entries(&namesake)), ([(disk, 1)].into(), vec![]));
 }
+
+#[tokio::test]
+async fn a_failed_attach_that_a_killed_process_left_is_undone_but_one_in_use_is_not() {
+    let (api, rig) = start().await;
+    let (used, left) = (rig.disk("used"), rig.disk("left"));
+    record(&api, "used", &used, NODE).await;
+    set_entries(&rig.sim, &instance(0), json!([entry(&used, 0), entry(&left, 1)]));
+    set_state(&rig.sim, &instance(0), "Failed");
+    for (disk, message, remaining) in [(&used, "'used'", 2), (&left, "", 2), (&left, "'left'", 1)] {
+        rig.fail_writes("AttachFailed", message, "", 1);
+        refused(rig.attach(disk, NODE).await, Code::Internal);
+        assert_eq!(rig.entries(&instance(0)).len(), remaining, "{message}");
+    }
+    assert_eq!(rig.luns(&instance(0)), [(used, 0)].into());
+}

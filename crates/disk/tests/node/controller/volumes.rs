@@ -127,7 +127,7 @@ async fn a_create_that_may_have_made_a_disk_is_never_a_final_error() {
 #[tokio::test(start_paused = true)]
 async fn the_topology_tells_where_the_disk_is() {
     let rig = Rig::new().await;
-    let cases: [(&str, &[&str], &[&str], &str, &[&str], Value); 5] = [
+    let cases: [(_, &[_], &[_], _, &[_], _); 5] = [
         (ZONE_KEY, &["", "eastus-3"], &["eastus-1"], "", &["eastus-3"], json!(["3"])),
         ("topology.kubernetes.io/zone", &[], &["0", "eastus-2"], "", &["eastus-2"], json!(["2"])),
         (ZONE_KEY, &[""], &[""], "", &[""], Value::Null),

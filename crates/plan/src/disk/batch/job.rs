@@ -42,6 +42,8 @@ pub struct Job<E> {
     deadline: Instant,
     /// This job put the entry there, so nobody has been told its LUN.
     owns_entry: bool,
+    /// The entry was there before, at a LUN that Kubernetes has no record of.
+    is_unclaimed: bool,
     was_sent: bool,
     /// Its last write succeeded.
     is_confirmed: bool,
@@ -73,6 +75,7 @@ impl<E: Clone> Job<E> {
             goal,
             deadline,
             owns_entry: false,
+            is_unclaimed: false,
             was_sent: false,
             is_confirmed: false,
             leaving_since: None,
@@ -123,6 +126,7 @@ impl<E: Clone> Job<E> {
         }
         self.is_confirmed = false;
         self.owns_entry &= entry.is_some();
+        self.is_unclaimed = matches!((&self.goal, lun), (Goal::Attach(how), Some(lun)) if how.is_recorded(lun) == Some(false));
         match (self.failure.take(), entry) {
             (Some(failure), _) if self.owns_entry && !state.is_busy() => {
                 self.undo(failure, now + PATIENCE);
@@ -159,7 +163,7 @@ impl<E: Clone> Job<E> {
             return Err(self.not_removed(failure));
         }
         self.is_confirmed = false;
-        if !entry.is_leaving() {
+        if !entry.is_leaving() && !self.has_failed_removal {
             // Azure has seen no plain detach yet, so none has failed.
             self.leaving_since = None;
             return Ok(Need::Remove);
@@ -236,8 +240,10 @@ impl<E: Clone> Job<E> {
     }
 
     /// The write failed because of this job.
-    pub fn convict(&mut self, error: E, was_accepted: bool) {
-        if self.owns_entry {
+    pub fn convict(&mut self, error: E, was_accepted: bool, is_named: bool) {
+        // That is what a process leaves when it is killed between a failed attach and its undoing.
+        let is_leftover = self.is_unclaimed && was_accepted && is_named;
+        if self.owns_entry || is_leftover {
             self.undo(Failure::Azure(error), self.deadline + PATIENCE);
         } else if self.is_removal() && was_accepted && !self.has_failed_removal {
             self.has_failed_removal = true;

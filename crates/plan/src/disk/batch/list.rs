@@ -53,8 +53,8 @@ impl List {
         limit: Option<u32>,
     ) -> Result<(), u32> {
         let limit = limit.unwrap_or(LUNS).min(LUNS);
-        let lun =
-            (0..LUNS).find(|lun| !self.used_luns.contains(lun) && !how.reserved_luns.contains(lun));
+        let lun = (0..LUNS)
+            .find(|lun| !self.used_luns.contains(lun) && how.is_recorded(*lun) != Some(true));
         let lun = lun.filter(|_| self.entries.len() < limit as usize).ok_or(limit)?;
         self.used_luns.insert(lun);
         self.entries.push(how.entry(disk, lun, host, &self.entries));

@@ -193,12 +193,13 @@ impl<T, E: Clone + std::fmt::Display> Batch<T, E> {
         let message = error.to_string();
         rest.into_iter().for_each(|job| job.is_suspect = false);
         sent.iter_mut().for_each(|job| job.is_suspect = false);
-        if sent.iter().any(|job| job.disk.is_named_in(&message)) {
+        let is_named = sent.iter().any(|job| job.disk.is_named_in(&message));
+        if is_named {
             sent.retain(|job| job.disk.is_named_in(&message));
         }
         let all_removals_failed = was_accepted && sent.iter().all(|job| job.is_removal());
         if sent.len() == 1 || all_removals_failed {
-            sent.into_iter().for_each(|job| job.convict(error.clone(), was_accepted));
+            sent.into_iter().for_each(|job| job.convict(error.clone(), was_accepted, is_named));
         } else {
             sent.into_iter().for_each(|job| job.is_suspect = true);
         }

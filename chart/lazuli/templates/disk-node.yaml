@@ -1,0 +1,72 @@
+{{- if .Values.disk.enabled }}
+{{- $it := list $ "disk-node" }}
+{{- with .Values.disk.node }}
+{{- $folder := print .kubeletPath "/plugins/" $.Values.disk.driverName }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "lazuli.metadata" $it | nindent 2 }}
+spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  selector:
+    matchLabels:
+      {{- include "lazuli.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "lazuli.selector" $it | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "lazuli.name" $it }}
+      priorityClassName: system-node-critical
+      # Instance metadata tells the zone and the size.
+      hostNetwork: true
+      nodeSelector: {{ toJson .nodeSelector }}
+      tolerations: {{ toJson .tolerations }}
+      securityContext: {runAsUser: 0}
+      containers:
+        - name: disk
+          {{- include "lazuli.image" $ | nindent 10 }}
+          command: [lazuli, disk]
+          args:
+            {{- include "lazuli.disk.args" (list $ .) | nindent 12 }}
+            - --nodeid=$(KUBE_NODE_NAME)
+            - --enable-perf-optimization
+            {{- range .extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: KUBE_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if .useCloudConfig }}
+            - {name: AZURE_CREDENTIAL_FILE, value: {{ include "lazuli.cloudConfigPath" $ | quote }}}
+            {{- end }}
+          lifecycle:
+            preStop:
+              exec:
+                command: [lazuli, disk, --pre-stop-hook, --drivername={{ $.Values.disk.driverName }}]
+          {{- include "lazuli.disk.health" . | nindent 10 }}
+          resources: {{ toJson .resources }}
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: socket, mountPath: /csi}
+            - {name: pods, mountPath: {{ .kubeletPath }}/pods, mountPropagation: Bidirectional}
+            - {name: plugins, mountPath: {{ .kubeletPath }}/plugins, mountPropagation: Bidirectional}
+            - {name: devices, mountPath: /dev}
+            {{- if .useCloudConfig }}
+            {{- include "lazuli.azureMounts" $ | nindent 12 }}
+            {{- end }}
+        {{- include "lazuli.disk.sidecar" (list $ "registrar" (list (print "--kubelet-registration-path=" $folder "/csi.sock"))) | nindent 8 }}
+            - {name: registration, mountPath: /registration}
+        {{- include "lazuli.disk.prober" (list $ .) | nindent 8 }}
+      volumes:
+        - {name: socket, hostPath: {path: {{ $folder }}, type: DirectoryOrCreate}}
+        - {name: pods, hostPath: {path: {{ .kubeletPath }}/pods, type: Directory}}
+        - {name: plugins, hostPath: {path: {{ .kubeletPath }}/plugins, type: Directory}}
+        - {name: registration, hostPath: {path: {{ .kubeletPath }}/plugins_registry, type: Directory}}
+        - {name: devices, hostPath: {path: /dev, type: Directory}}
+        {{- if .useCloudConfig }}
+        {{- include "lazuli.azureVolumes" $ | nindent 8 }}
+        {{- end }}
+{{- end }}
+{{- end }}

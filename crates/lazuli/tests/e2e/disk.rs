@@ -1,0 +1,134 @@
+//! `lazuli disk` as a process.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+
+use disk::csi::controller_client::ControllerClient;
+use disk::csi::identity_client::IdentityClient;
+use disk::csi::node_client::NodeClient;
+use disk::csi::volume_capability::access_mode::Mode;
+use disk::csi::volume_capability::{AccessMode, AccessType};
+use disk::csi::*;
+use serde_json::json;
+use testkit::{World, free_port};
+use tonic::Code;
+
+use crate::LAZULI;
+
+fn creating(name: &str) -> CreateVolumeRequest {
+    let capability = VolumeCapability {
+        access_type: Some(AccessType::Mount(Default::default())),
+        access_mode: Some(AccessMode { mode: Mode::SingleNodeWriter.into() }),
+    };
+    CreateVolumeRequest {
+        name: name.into(),
+        volume_capabilities: vec![capability],
+        ..Default::default()
+    }
+}
+
+fn scrape(port: u16) -> anyhow::Result<String> {
+    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+    stream.read_to_string(&mut reply)?;
+    Ok(reply)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_attaches_a_volume_and_survives_a_kill() -> anyhow::Result<()> {
+    let (world, port) = (World::start().await?, free_port()?);
+    let kubeconfig = world.api.kubeconfig();
+    let flags = [
+        format!("--kubeconfig={}", kubeconfig.display()),
+        format!("--metrics-address=127.0.0.1:{port}"),
+    ];
+    let flags = [flags[0].as_str(), &flags[1]];
+    let mut driver = world.start_disk_driver(Path::new(LAZULI), &flags).await?;
+    let mut client = ControllerClient::new(driver.channel.clone());
+    let info = IdentityClient::new(driver.channel.clone())
+        .get_plugin_info(GetPluginInfoRequest {})
+        .await?;
+    assert_eq!(info.get_ref().name, "disk.csi.azure.com");
+
+    let bad = CreateVolumeRequest {
+        parameters: [("skuName".into(), "Gold".into())].into(),
+        ..creating("bad")
+    };
+    let refusal = client.create_volume(bad).await.unwrap_err();
+    assert!(
+        refusal.code() == Code::InvalidArgument && refusal.message().contains("skuName"),
+        "{refusal}"
+    );
+    assert!(world.writes().is_empty());
+
+    let volume = client.create_volume(creating("pvc-1")).await?.into_inner().volume.unwrap();
+    let publishing = ControllerPublishVolumeRequest {
+        volume_id: volume.volume_id,
+        node_id: "pool000001".into(),
+        volume_capability: creating("").volume_capabilities.pop(),
+        ..Default::default()
+    };
+    let published = client.controller_publish_volume(publishing.clone()).await?.into_inner();
+    let metrics = scrape(port)?;
+    for line in [
+        r#"azuredisk_csi_driver_operations_total{operation="controller_create_volume",success="false"} 1"#,
+        r#"azuredisk_csi_driver_operation_duration_seconds_count{operation="controller_publish_volume",success="true"} 1"#,
+        r#"_labeled_count{operation="controller_create_volume",success="true",storage_account_type="StandardSSD_LRS"} 1"#,
+        "arm_request_duration_seconds_count",
+    ] {
+        assert!(metrics.contains(line), "{line} is not in {metrics}");
+    }
+
+    driver.process.kill()?;
+    let mut driver = world.start_disk_driver(Path::new(LAZULI), &flags).await?;
+    let again =
+        ControllerClient::new(driver.channel.clone()).controller_publish_volume(publishing).await?;
+    assert_eq!((again.into_inner(), world.writes().len()), (published, 2));
+    driver.process.terminate()?;
+    assert!(driver.process.wait().await?.success());
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_upstreams_name_a_node_needs_no_configuration_and_a_secret_comes_first()
+-> anyhow::Result<()> {
+    let world = World::start().await?;
+    let plugin = world.api.folder().join("azurediskplugin");
+    std::os::unix::fs::symlink(LAZULI, &plugin)?;
+    std::fs::remove_file(world.cloud_config())?;
+    let refusal =
+        world.start_disk_driver(&plugin, &["-allow-empty-cloud-config=false"]).await.err().unwrap();
+    assert!(format!("{refusal:#}").contains("azure.json"), "{refusal:#}");
+
+    let flags = ["-nodeid=pool000000", "-volume-attach-limit", "5", "-support-zone=false"];
+    let node = world.start_disk_driver(&plugin, &flags).await?;
+    let info = NodeClient::new(node.channel.clone())
+        .node_get_info(NodeGetInfoRequest {})
+        .await?
+        .into_inner();
+    assert_eq!((&*info.node_id, info.max_volumes_per_node), ("pool000000", 5));
+    let refusal = ControllerClient::new(node.channel.clone())
+        .create_volume(creating("pvc-1"))
+        .await
+        .unwrap_err();
+    assert_eq!(refusal.code(), Code::Unimplemented);
+    drop(node);
+
+    world.edit_cloud_config(|config| config["resourceGroup"] = "absent".into())?;
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "azure-cloud-provider", "namespace": "kube-system"},
+        "stringData": {"cloud-config": world.server.cloud_config().to_string()},
+    });
+    world.api.apply(secret).await?;
+    let controller = world.start_disk_driver(&plugin, &[]).await?;
+    let volume =
+        ControllerClient::new(controller.channel.clone()).create_volume(creating("pvc-1")).await?;
+    assert_eq!(
+        volume.into_inner().volume.unwrap().volume_id,
+        sim::cluster::compute_id("disks/pvc-1")
+    );
+    Ok(())
+}
