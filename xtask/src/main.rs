@@ -39,7 +39,7 @@ enum Chore {
         #[arg(default_value = "", hide_default_value = true)]
         filter: String,
     },
-    /// Fetch etcd, kube-apiserver and kubectl, and print their folder
+    /// Fetch etcd, kube-apiserver, kubectl and Helm, and print their folder
     Servers,
 }
 

@@ -1,4 +1,4 @@
-//! Fetches pinned builds of etcd, kube-apiserver and kubectl from conda-forge.
+//! Fetches pinned builds of etcd, kube-apiserver, kubectl and Helm from conda-forge.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
@@ -20,7 +20,7 @@ struct Package {
 }
 
 /// For Linux on x86-64. The folder's name in `testkit::servers` changes with these.
-const PACKAGES: [Package; 3] = [
+const PACKAGES: [Package; 4] = [
     Package {
         binary: "etcd",
         file: "linux-64/etcd-3.4.16-ha8f183a_0.tar.bz2",
@@ -36,6 +36,11 @@ const PACKAGES: [Package; 3] = [
         file: "linux-64/kubernetes-client-1.34.3-h6950dcc_0.conda",
         sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
     },
+    Package {
+        binary: "helm",
+        file: "linux-64/kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    },
 ];
 
 /// Returns the folder with the binaries, after downloading those that it lacks.
@@ -47,7 +52,7 @@ pub async fn fetch() -> Result<PathBuf> {
     }
     ensure!(
         (OS, ARCH) == ("linux", "x86_64"),
-        "no servers are pinned for {OS} on {ARCH}: set {OVERRIDE} to a folder with etcd, kube-apiserver and kubectl"
+        "no servers are pinned for {OS} on {ARCH}: set {OVERRIDE} to a folder with etcd, kube-apiserver, kubectl and helm"
     );
     let folder = servers::cache()?;
     fs::create_dir_all(&folder).with_context(|| format!("creating {}", folder.display()))?;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::model::{
-    Interface, LoadBalancer, PrivateLink, PublicIp, ScaleSet, SecurityGroup, State, Subnet, Vm,
+    AvailabilitySet, Interface, LoadBalancer, PrivateLink, PublicIp, RouteTable, ScaleSet,
+    SecurityGroup, State, Subnet, Vm,
 };
 use crate::{Kind, ResourceGroup, ResourceId};
 
@@ -16,9 +17,19 @@ pub enum Scope {
     PrivateLinks(ResourceGroup),
     SecurityGroup(ResourceId),
     Subnet(ResourceId),
+    RouteTable(ResourceId),
+    AvailabilitySets(ResourceGroup),
     ScaleSets(ResourceGroup),
     /// The instances of one uniform scale set.
     Instances(ResourceId),
+    /// The NICs of one uniform scale set.
+    InstanceInterfaces(ResourceId),
+    /// The public IPs on those NICs.
+    InstancePublicIps(ResourceId),
+    /// The VMs of one flexible scale set, with their instance views.
+    Members(ResourceId),
+    /// One VM or instance, with its instance view.
+    Machine(ResourceId),
     Vms(ResourceGroup),
     Interfaces(ResourceGroup),
     /// The availability zones of the cluster's region.
@@ -32,7 +43,18 @@ impl Scope {
     }
 
     pub fn holds_machines(&self) -> bool {
-        matches!(self, Self::ScaleSets(_) | Self::Instances(_) | Self::Vms(_) | Self::Interfaces(_))
+        matches!(
+            self,
+            Self::ScaleSets(_)
+                | Self::Instances(_)
+                | Self::Vms(_)
+                | Self::Interfaces(_)
+                | Self::AvailabilitySets(_)
+                | Self::InstanceInterfaces(_)
+                | Self::InstancePublicIps(_)
+                | Self::Members(_)
+                | Self::Machine(_)
+        )
     }
 
     /// Where to read it; `None` for what is not a resource or a list of them.
@@ -45,6 +67,11 @@ impl Scope {
             Self::Vms(group) => group.collection(Kind::VM),
             Self::Interfaces(group) => group.collection(Kind::INTERFACE),
             Self::Instances(set) => format!("{set}/virtualMachines"),
+            Self::InstanceInterfaces(set) => format!("{set}/networkInterfaces"),
+            Self::InstancePublicIps(set) => format!("{set}/publicIPAddresses"),
+            Self::Members(set) => set.group().collection(Kind::VM),
+            Self::AvailabilitySets(group) => group.collection(Kind::AVAILABILITY_SET),
+            Self::RouteTable(id) | Self::Machine(id) => id.to_string(),
             Self::SecurityGroup(id) | Self::Subnet(id) => id.to_string(),
             Self::Zones => return None,
         })
@@ -65,6 +92,14 @@ impl fmt::Display for Scope {
             Self::Vms(group) => write!(f, "the VMs of resource group {}", group.name),
             Self::Interfaces(group) => write!(f, "the NICs of resource group {}", group.name),
             Self::Instances(set) => write!(f, "the instances of scale set {}", set.name()),
+            Self::InstanceInterfaces(set) => write!(f, "the NICs of scale set {}", set.name()),
+            Self::InstancePublicIps(set) => write!(f, "the public IPs of scale set {}", set.name()),
+            Self::Members(set) => write!(f, "the VMs of scale set {}", set.name()),
+            Self::Machine(id) => f.write_str(id.short()),
+            Self::AvailabilitySets(group) => {
+                write!(f, "the availability sets of resource group {}", group.name)
+            }
+            Self::RouteTable(id) => write!(f, "route table {}", id.name()),
             Self::SecurityGroup(id) => write!(f, "security group {}", id.name()),
             Self::Subnet(id) => write!(f, "subnet {}", id.name()),
             Self::Zones => f.write_str("the region's zones"),
@@ -116,4 +151,15 @@ macro_rules! resources {
     };
 }
 
-resources!(LoadBalancer, PublicIp, PrivateLink, SecurityGroup, Subnet, ScaleSet, Vm, Interface);
+resources!(
+    LoadBalancer,
+    PublicIp,
+    PrivateLink,
+    SecurityGroup,
+    Subnet,
+    ScaleSet,
+    Vm,
+    Interface,
+    RouteTable,
+    AvailabilitySet
+);

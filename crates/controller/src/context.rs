@@ -38,3 +38,9 @@ pub struct Options {
     pub node_status_period: Duration,
     pub node_selector: Option<String>,
 }
+
+impl Options {
+    pub(crate) fn manages_nodes(&self) -> bool {
+        self.cloud_node || self.node_lifecycle || self.routes || self.node_ipam
+    }
+}

@@ -3,6 +3,8 @@
 mod context;
 mod events;
 mod metrics;
+mod node_watch;
+pub mod nodes;
 pub mod process;
 mod reconciler;
 mod services;
@@ -10,15 +12,30 @@ mod watch;
 
 use std::sync::atomic::Ordering;
 
+use tokio::task::JoinSet;
+
 pub use context::{Context, Options};
 pub use metrics::Metrics;
 pub use reconciler::{Reconciler, Round};
 
 /// Runs the enabled controllers until the future is dropped.
 pub async fn run(context: Context) {
-    if context.options.services {
-        return services::run(context).await;
+    let mut tasks = JoinSet::new();
+    let (for_services, for_nodes) = node_watch::start(&context, &mut tasks);
+    let services = async {
+        match for_services {
+            Some(nodes) => services::run(context.clone(), nodes).await,
+            None => std::future::pending().await,
+        }
+    };
+    match for_nodes {
+        // A task of its own, so that a large plan for Services delays no Node.
+        Some(sightings) => drop(tasks.spawn(nodes::run(context.clone(), sightings))),
+        None if !context.options.services => context.ready.store(true, Ordering::Relaxed),
+        None => {}
     }
-    context.ready.store(true, Ordering::Relaxed);
-    std::future::pending().await
+    tokio::select! {
+        () = services => {}
+        Some(_) = tasks.join_next() => {}
+    }
 }

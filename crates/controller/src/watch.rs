@@ -43,6 +43,22 @@ pub async fn watch<K, T>(
     }
 }
 
+impl<A, B> Change<(A, B)> {
+    pub fn unzip(self) -> (Change<A>, Change<B>) {
+        match self {
+            Self::All(listed) => {
+                let pairs = listed.into_iter().map(|(uid, (a, b))| ((uid.clone(), a), (uid, b)));
+                let (a, b) = pairs.unzip();
+                (Change::All(a), Change::All(b))
+            }
+            Self::One(uid, object) => {
+                let (a, b) = object.unzip();
+                (Change::One(uid.clone(), a), Change::One(uid, b))
+            }
+        }
+    }
+}
+
 impl<T> Change<T> {
     /// The change object by object, given the UIDs known so far. Deletions come first.
     pub fn against<'k>(

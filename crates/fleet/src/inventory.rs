@@ -43,6 +43,8 @@ struct Schedule {
     /// A read of what was just written.
     confirm_at: Option<Instant>,
     listed: Option<Instant>,
+    /// Replaces the usual time between two lists.
+    period: Option<Duration>,
     failures: u32,
     not_before: Instant,
 }
@@ -82,6 +84,7 @@ impl Schedule {
             list_at: Some(now),
             confirm_at: None,
             listed: None,
+            period: None,
             failures: 0,
             not_before: now,
         }
@@ -93,7 +96,7 @@ impl Schedule {
             _ if scope.holds_machines() => MACHINE_PERIOD,
             _ => NETWORK_PERIOD,
         };
-        self.listed.map(|listed| listed + period)
+        self.listed.map(|listed| listed + self.period.unwrap_or(period))
     }
 
     fn due(&self, scope: &Scope) -> Option<Instant> {
@@ -133,6 +136,12 @@ impl Inventory {
             earlier(&mut schedule.list_at, now);
         }
         !is_stale
+    }
+
+    pub fn read_every(&mut self, scope: &Scope, period: Duration) {
+        if let Some(schedule) = self.scopes.get_mut(scope) {
+            schedule.period = Some(period);
+        }
     }
 
     pub fn distrust(&mut self) {

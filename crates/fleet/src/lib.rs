@@ -91,6 +91,11 @@ impl Fleet {
         ready
     }
 
+    /// Sets how often a scope of the latest plan is read when nothing else calls for it.
+    pub fn read_every(&mut self, scope: &azure::Scope, period: std::time::Duration) {
+        self.inventory.read_every(scope, period);
+    }
+
     /// Sends a write that [`Fleet::follow`] returned.
     pub fn send(&mut self, write: &Write) {
         self.inventory.sent(write, now());

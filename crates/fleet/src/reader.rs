@@ -2,7 +2,8 @@
 
 use arm::{Client, ErrorKind, Result};
 use azure::model::{
-    Interface, LoadBalancer, PrivateLink, PublicIp, ScaleSet, SecurityGroup, Subnet, Vm,
+    AvailabilitySet, Interface, LoadBalancer, PrivateLink, PublicIp, RouteTable, ScaleSet,
+    SecurityGroup, Subnet, Vm,
 };
 use azure::{Config, Model, Resource, Scope};
 use serde::Deserialize;
@@ -25,6 +26,23 @@ pub async fn read(arm: &Client, config: &Config, read: &Read) -> Result<Reading>
             Request { query: WITH_INSTANCE_VIEW, ..request }.list::<Vm>().await
         }
         Scope::Instances(_) | Scope::Vms(_) => request.list::<Vm>().await,
+        Scope::Members(set) => {
+            let filter = format!("'virtualMachineScaleSet/id' eq '{set}'");
+            let query = &[WITH_INSTANCE_VIEW, &[("$filter", filter.as_str())]].concat();
+            Request { query, ..request }.list::<Vm>().await
+        }
+        Scope::Machine(id) => {
+            let request = Request { query: WITH_INSTANCE_VIEW, ..request };
+            // Filed under the ID that was asked for, so that no spelling of it passes for a 404.
+            let found = request.get::<Vm>(&request.path).await;
+            found.map(|vm| into_resources(vm.map(|vm| Vm { id: id.clone(), ..vm })))
+        }
+        Scope::InstanceInterfaces(_) => {
+            request.list::<Interface>().await.map(|nics| nics.into_iter().map(slimmed).collect())
+        }
+        Scope::InstancePublicIps(_) => request.list::<PublicIp>().await,
+        Scope::AvailabilitySets(_) => request.list::<AvailabilitySet>().await,
+        Scope::RouteTable(_) => request.get::<RouteTable>(&request.path).await.map(into_resources),
         Scope::SecurityGroup(_) => {
             request.get::<SecurityGroup>(&request.path).await.map(into_resources)
         }
@@ -73,6 +91,17 @@ fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
 
 fn into_resources<T: Model>(found: impl IntoIterator<Item = T>) -> Vec<Resource> {
     found.into_iter().map(T::into).collect()
+}
+
+/// An instance's NIC is never sent back, and there is one for every Node.
+fn slimmed(mut resource: Resource) -> Resource {
+    if let Resource::Interface(nic) = &mut resource {
+        (nic.rest, nic.properties.rest) = Default::default();
+        for configuration in nic.properties.ip_configurations.edit() {
+            (configuration.rest, configuration.properties.rest) = Default::default();
+        }
+    }
+    resource
 }
 
 /// The read-only list of a subnet's users has an entry for every Node and, with Azure CNI, every Pod.

@@ -2,6 +2,7 @@
 
 mod controller;
 mod logging;
+mod node;
 mod simulate;
 mod values;
 
@@ -25,6 +26,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Controller(Box<controller::Flags>),
+    Node(Box<node::Flags>),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
 }
@@ -38,6 +40,10 @@ fn main() -> ExitCode {
         Command::Controller(flags) => {
             logging::init(&flags.logging);
             until_stopped(controller::run(*flags))
+        }
+        Command::Node(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(node::run(*flags))
         }
         Command::Sim(flags) => {
             logging::init(&flags.logging);
@@ -57,6 +63,7 @@ fn main() -> ExitCode {
 fn parse(arguments: Vec<OsString>) -> Command {
     match arguments.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
         Some("cloud-controller-manager") => Command::Controller(Parser::parse_from(arguments)),
+        Some("cloud-node-manager") => Command::Node(Parser::parse_from(arguments)),
         _ => Cli::parse_from(arguments).command,
     }
 }

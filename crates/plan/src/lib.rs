@@ -10,6 +10,7 @@ mod holds;
 mod machine;
 mod memory;
 mod node;
+pub mod nodes;
 mod observed;
 mod planner;
 pub mod service;

@@ -1,11 +1,11 @@
 //! Finding the machine behind a Node, whatever kind it is.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use azure::config::VmType;
 use azure::model::{Interface, ScaleSet, Vm};
-use azure::{Config, Name, ResourceId, Scope};
+use azure::{Config, Name, ResourceGroup, ResourceId, Scope};
 
 use crate::Node;
 use crate::node::Provider;
@@ -17,12 +17,12 @@ const INSTANCE_DIGITS: usize = 6;
 pub(crate) struct Machines<'a> {
     view: &'a View<'a>,
     config: &'a Config,
-    vms_by_name: OnceCell<Step<HashMap<&'a Name, &'a ResourceId>>>,
+    vms_by_name: RefCell<HashMap<ResourceGroup, HashMap<&'a Name, &'a Vm>>>,
 }
 
 impl<'a> Machines<'a> {
     pub fn new(view: &'a View<'a>, config: &'a Config) -> Self {
-        Self { view, config, vms_by_name: OnceCell::new() }
+        Self { view, config, vms_by_name: RefCell::default() }
     }
 
     /// The ID of a Node's VM or instance, which need not exist.
@@ -75,24 +75,71 @@ impl<'a> Machines<'a> {
         Ok(found)
     }
 
-    fn find(&self, host_name: &str) -> Step<Option<ResourceId>> {
-        let config = self.config;
-        if config.vm_type == VmType::Vmss {
-            let mut sets = self.view.list::<ScaleSet>(&Scope::ScaleSets(config.group.clone()))?;
-            let instance = sets.find_map(|set| instance_named(set, host_name));
-            if instance.is_some()
-                || (config.disable_availability_set_nodes && !config.enable_vmss_flex_nodes)
-            {
-                return Ok(instance);
+    /// The ID that a host name stands for in the cluster's group. An instance's need not exist.
+    pub fn find(&self, host_name: &str) -> Step<Option<ResourceId>> {
+        let group = &self.config.group;
+        match self.instances_named(group, host_name)?.into_iter().next() {
+            Some(instance) => Ok(Some(instance)),
+            None => Ok(self.vm_named(group, host_name)?.map(|vm| vm.id.clone())),
+        }
+    }
+
+    /// The machine that has this host name. That there is none rests on fresh reads.
+    pub fn named(&self, group: &ResourceGroup, host_name: &str) -> Step<Option<&'a Vm>> {
+        for id in self.instances_named(group, host_name)? {
+            match self.get(&id)? {
+                Some(instance) => return Ok(Some(instance)),
+                None => self.view.confirm(&Scope::of_machine(&id), id.as_str())?,
             }
         }
-        let vms = self.vms_by_name.get_or_init(|| {
-            let vms: Vec<&Vm> = self.view.list(&Scope::Vms(config.group.clone()))?.collect();
-            let by_host =
-                vms.iter().filter_map(|vm| Some((vm.properties.computer_name()?, &vm.id)));
-            Ok(by_host.chain(vms.iter().map(|vm| (&vm.name, &vm.id))).collect())
+        let found = self.vm_named(group, host_name)?;
+        if found.is_none() {
+            let sets =
+                (self.config.vm_type == VmType::Vmss).then(|| Scope::ScaleSets(group.clone()));
+            let vms = self.has_plain_vms().then(|| Scope::Vms(group.clone()));
+            let asked: Vec<_> =
+                sets.iter().chain(&vms).map(|scope| self.view.confirm(scope, host_name)).collect();
+            asked.into_iter().collect::<Step<()>>()?;
+        }
+        Ok(found)
+    }
+
+    /// The scope that shows a machine's instance view: a list where Azure has one.
+    pub fn view_scope(&self, vm: &Vm) -> Scope {
+        match &vm.properties.virtual_machine_scale_set {
+            _ if vm.properties.instance_view.is_some() => Scope::of_machine(&vm.id),
+            Some(set) if set.id.group() == vm.id.group() => Scope::Members(set.id.clone()),
+            _ => Scope::Machine(vm.id.clone()),
+        }
+    }
+
+    fn instances_named(&self, group: &ResourceGroup, host_name: &str) -> Step<Vec<ResourceId>> {
+        if self.config.vm_type != VmType::Vmss {
+            return Ok(Vec::new());
+        }
+        let sets = self.view.list::<ScaleSet>(&Scope::ScaleSets(group.clone()))?;
+        Ok(sets.filter_map(|set| instance_named(set, host_name)).collect())
+    }
+
+    fn has_plain_vms(&self) -> bool {
+        let config = self.config;
+        config.vm_type != VmType::Vmss
+            || !config.disable_availability_set_nodes
+            || config.enable_vmss_flex_nodes
+    }
+
+    fn vm_named(&self, group: &ResourceGroup, host_name: &str) -> Step<Option<&'a Vm>> {
+        if !self.has_plain_vms() {
+            return Ok(None);
+        }
+        let listed = self.view.list::<Vm>(&Scope::Vms(group.clone()))?;
+        let mut groups = self.vms_by_name.borrow_mut();
+        let vms = groups.entry(group.clone()).or_insert_with(|| {
+            let vms: Vec<&Vm> = listed.collect();
+            let by_host = vms.iter().filter_map(|vm| Some((vm.properties.computer_name()?, *vm)));
+            by_host.chain(vms.iter().map(|vm| (&vm.name, *vm))).collect()
         });
-        Ok(vms.as_ref().map_err(Clone::clone)?.get(&Name::from(host_name)).map(|id| (*id).clone()))
+        Ok(vms.get(&Name::from(host_name)).copied())
     }
 }
 

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1 as core;
 use crate::{Family, Labels};
 
 const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const MANAGED: &str = "kubernetes.azure.com/managed";
-const GROUP: &str = "kubernetes.azure.com/resource-group";
+pub(crate) const MANAGED: &str = "kubernetes.azure.com/managed";
+pub(crate) const GROUP: &str = "kubernetes.azure.com/resource-group";
 const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const LEGACY_ROLE: &str = "kubernetes.io/role";

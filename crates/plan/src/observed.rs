@@ -94,6 +94,20 @@ impl<'a> View<'a> {
         Ok(self.listing(scope)?.get(id).and_then(T::within))
     }
 
+    /// The resources of one collection below `parent`, without a pass over the others.
+    pub fn children<T: Model>(
+        &self,
+        scope: &Scope,
+        parent: &ResourceId,
+        collection: &str,
+    ) -> Step<Vec<&'a T>> {
+        let from = self.listing(scope)?.range(parent.child(collection, "")..);
+        Ok(from
+            .take_while(|(id, _)| id.is_inside(parent))
+            .filter_map(|(_, it)| T::within(it))
+            .collect())
+    }
+
     pub fn zones(&self) -> Step<&'a [String]> {
         self.want(&Scope::Zones);
         self.observed.zones.as_deref().ok_or_else(|| self.unread(&Scope::Zones))

@@ -118,6 +118,20 @@ impl Cluster {
         self.machines().map(|machine| machine.node()).collect()
     }
 
+    /// The same Nodes as a kubelet registers them: tainted, not ready, and with no provider ID or IP.
+    pub fn joining_nodes(&self) -> Vec<Value> {
+        let taint = json!({"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"});
+        let join = |mut node: Value| {
+            node["spec"] = json!({"taints": [taint]});
+            node["status"] = json!({
+                "conditions": [{"type": "Ready", "status": "False", "reason": "KubeletNotReady"}],
+                "addresses": [{"type": "Hostname", "address": node["metadata"]["name"]}],
+            });
+            node
+        };
+        self.nodes().into_iter().map(join).collect()
+    }
+
     fn with(mut self, kind: SetKind, name: &str, size: usize) -> Self {
         self.sets.push(Set { kind, name: name.into(), size });
         self

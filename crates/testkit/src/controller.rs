@@ -116,6 +116,12 @@ impl Controller {
     }
 }
 
+impl From<Controller> for Process {
+    fn from(controller: Controller) -> Self {
+        controller.process
+    }
+}
+
 impl Deref for Controller {
     type Target = Process;
 

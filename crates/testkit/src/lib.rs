@@ -3,7 +3,9 @@
 //! Everything listens on loopback, and ends when its value is dropped.
 
 mod api_server;
+pub mod chart;
 mod controller;
+pub mod nodes;
 mod objects;
 pub mod parity;
 mod pki;

@@ -1,19 +1,21 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use serde_json::Value;
 use sim::cluster::Cluster;
 use sim::{Call, CallKind, Settings, Sim};
 
-use crate::{ApiServer, Controller, Launch};
+use crate::{ApiServer, Controller, Launch, Process};
 
 /// A cluster on a simulated Azure: all that a controller needs around it.
 pub struct World {
     pub api: ApiServer,
     pub sim: Sim,
     pub server: sim::Server,
+    controller_kubeconfig: PathBuf,
 }
 
 impl World {
@@ -25,13 +27,14 @@ impl World {
     /// Seeds the simulator with the cluster's resources and registers its Nodes.
     pub async fn start_with(settings: Settings, cluster: &Cluster) -> Result<Self> {
         let api = ApiServer::start().await?;
+        let controller_kubeconfig = api.chart_kubeconfig("controller").await?;
         for node in cluster.nodes() {
             api.apply_node(node).await?;
         }
         let sim = Sim::new(settings);
         sim.seed(cluster.resources())?;
         let server = sim.serve((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let world = Self { api, sim, server };
+        let world = Self { api, sim, server, controller_kubeconfig };
         fs::write(world.ca_file(), world.server.ca_pem())?;
         world.edit_cloud_config(|_| {})?;
         Ok(world)
@@ -54,9 +57,29 @@ impl World {
         self.api.folder().join("azure-ca.pem")
     }
 
-    /// The standard way to start `binary` here, to adjust before starting it.
+    /// The standard way to start `binary` here, to adjust before starting it. It has the chart's rights.
     pub fn launch(&self, binary: impl AsRef<Path>) -> Launch {
-        Launch::new(binary, &self.api, self.cloud_config(), self.ca_file())
+        let launch = Launch::new(binary, &self.api, self.cloud_config(), self.ca_file());
+        Launch { kubeconfig: self.controller_kubeconfig.clone(), ..launch }
+    }
+
+    /// Starts `command`, which is `lazuli node` in some form, as if on the machine of this Node.
+    pub fn spawn_node(
+        &self,
+        command: &mut Command,
+        node: &str,
+        kubeconfig: &Path,
+    ) -> Result<Process> {
+        command
+            .env_clear()
+            .env("SSL_CERT_FILE", self.ca_file())
+            .env("AZURE_INSTANCE_METADATA_ENDPOINT", self.server.imds_url(node))
+            .args(["--node-name", node, "--kubeconfig"])
+            .arg(kubeconfig);
+        let mut process =
+            Process::spawn(command, &self.api.folder().join(format!("node-{node}.log")))?;
+        process.show_log_on_drop(true);
+        Ok(process)
     }
 
     /// Starts `lazuli controller` with these extra flags, and waits until it is ready.

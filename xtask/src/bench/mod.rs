@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. `docs/benchmark.md` describes the method.
 
 mod figures;
+mod nodes;
 mod scenarios;
 
 use std::collections::BTreeSet;
@@ -14,11 +15,11 @@ use kube::ResourceExt;
 use kube::api::{Api, PostParams};
 use kube::runtime::watcher::{self, Event, watcher};
 use sim::{Settings, Sim};
-use testkit::{ApiServer, Controller, World, addresses, eventually_within, load_balancer};
+use testkit::{ApiServer, Controller, Launch, World, addresses, eventually_within, load_balancer};
 use tokio::time::{sleep, timeout};
 
 use self::figures::{Figure, Measurement};
-use self::scenarios::{SCENARIOS, Scenario, Step};
+use self::scenarios::{SCENARIOS, Scenario, Step, Work};
 use crate::table;
 
 /// Enough for a controller that serves one Service at a time.
@@ -30,8 +31,14 @@ const QUIET: Duration = Duration::from_secs(2);
 const REQUESTS_AT_ONCE: usize = 20;
 
 pub async fn run(binary: &Path, filter: &str) -> Result<()> {
-    let scenarios: Vec<_> =
-        SCENARIOS.iter().filter(|scenario| scenario.name.contains(filter)).collect();
+    // Another controller has no `node` command.
+    let applies =
+        |it: &&Scenario| binary.ends_with("lazuli") || !matches!(it.work, Work::NodeCommand);
+    let scenarios: Vec<_> = SCENARIOS
+        .iter()
+        .filter(applies)
+        .filter(|scenario| scenario.name.contains(filter))
+        .collect();
     ensure!(!scenarios.is_empty(), "no scenario's name contains {filter:?}");
     let mut rows = vec![row("Scenario", |figure| figure.heading().into())];
     for scenario in scenarios {
@@ -59,23 +66,31 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
         ..Settings::default()
     };
     let world = World::start_with(settings, &(scenario.cluster)()).await?;
-    let mut controller = world.start_controller(binary, &[]).await?;
-    for step in scenario.prepare {
-        perform(step, &world.api, &mut controller).await?;
-    }
-    settle(&world.sim).await?;
-
-    world.sim.clear_calls();
-    let took = perform(&scenario.measure, &world.api, &mut controller).await?;
+    let (took, mut process) = match &scenario.work {
+        Work::Services { prepare, measure } => {
+            let mut controller = start(&world, binary, &[]).await?;
+            for step in *prepare {
+                perform(step, &world.api, &mut controller).await?;
+            }
+            settle(&world.sim).await?;
+            world.sim.clear_calls();
+            (perform(measure, &world.api, &mut controller).await?, controller.into())
+        }
+        Work::Join(grown) => nodes::join(&world, binary, &grown()).await?,
+        Work::NodeCommand => nodes::initialise_one(&world, binary).await?,
+    };
     // Calls that trail the last address are part of the cost.
     settle(&world.sim).await?;
-    let measurement = Measurement {
-        took,
-        calls: world.sim.calls(),
-        resident_bytes: controller.resident_bytes()?,
-    };
-    controller.show_log_on_drop(false);
+    let measurement =
+        Measurement { took, calls: world.sim.calls(), resident_bytes: process.resident_bytes()? };
+    process.show_log_on_drop(false);
     Ok(measurement)
+}
+
+/// With every right, since another controller may need more than the chart grants.
+async fn start(world: &World, binary: &Path, flags: &[&str]) -> Result<Controller> {
+    let kubeconfig = world.api.kubeconfig().to_owned();
+    Launch { kubeconfig, ..world.launch(binary) }.flags(flags).start().await
 }
 
 /// The time from the first request until a watch has seen the last Service get its address, or go.

@@ -4,16 +4,23 @@ use std::ops::Range;
 
 use sim::cluster::Cluster;
 
-use super::figures::Figure::{self, Reads, Seconds, Writes};
+use super::figures::Figure::{self, Reads, Resident, Seconds, Writes};
 
 pub struct Scenario {
     pub name: &'static str,
     pub cluster: fn() -> Cluster,
-    /// Done, and left to settle, before the clock starts.
-    pub prepare: &'static [Step],
-    pub measure: Step,
+    pub work: Work,
     /// The most that each of these figures may be.
     pub targets: &'static [(Figure, f64)],
+}
+
+pub enum Work {
+    /// `prepare` is done, and left to settle, before the clock starts.
+    Services { prepare: &'static [Step], measure: Step },
+    /// The cluster grows into this one, and the new Nodes register together.
+    Join(fn() -> Cluster),
+    /// `lazuli node` initialises one new Node.
+    NodeCommand,
 }
 
 /// A change to the public Services with these numbers, made to all at once.
@@ -26,23 +33,32 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "one new Service",
         cluster: three_nodes,
-        prepare: &[Step::Create(0..1)],
-        measure: Step::Create(1..2),
+        work: Work::Services { prepare: &[Step::Create(0..1)], measure: Step::Create(1..2) },
         targets: &[(Seconds, 2.4), (Reads, 5.0)],
     },
     Scenario {
         name: "100 Services created",
         cluster: three_nodes,
-        prepare: &[],
-        measure: Step::Create(0..100),
+        work: Work::Services { prepare: &[], measure: Step::Create(0..100) },
         targets: &[(Seconds, 8.0), (Writes, 110.0)],
     },
     Scenario {
         name: "100 Services deleted",
         cluster: three_nodes,
-        prepare: &[Step::Create(0..100)],
-        measure: Step::Delete(0..100),
+        work: Work::Services { prepare: &[Step::Create(0..100)], measure: Step::Delete(0..100) },
         targets: &[(Seconds, 5.0), (Writes, 106.0)],
+    },
+    Scenario {
+        name: "300 Nodes join",
+        cluster: three_nodes,
+        work: Work::Join(|| Cluster::new().scale_set("pool", 303)),
+        targets: &[(Writes, 5.0), (Reads, 40.0)],
+    },
+    Scenario {
+        name: "lazuli node",
+        cluster: Cluster::new,
+        work: Work::NodeCommand,
+        targets: &[(Resident, 12.0)],
     },
 ];
 

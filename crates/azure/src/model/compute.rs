@@ -12,6 +12,7 @@ pub struct Compute<P: Default> {
     pub etag: Option<String>,
     pub location: String,
     pub zones: List<String>,
+    pub sku: Option<super::Sku>,
     pub tags: Option<Tags>,
     pub properties: P,
 }
@@ -19,6 +20,14 @@ pub struct Compute<P: Default> {
 /// A plain VM, a member of a flexible scale set, or an instance of a uniform one.
 pub type Vm = Compute<VmProperties>;
 pub type ScaleSet = Compute<ScaleSetProperties>;
+pub type AvailabilitySet = Compute<AvailabilitySetProperties>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct AvailabilitySetProperties {
+    #[serde(rename = "provisioningState")]
+    pub state: Option<Name>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -8,6 +8,8 @@ pub type Subnet = Tracked<SubnetProperties>;
 pub type Interface = Tracked<InterfaceProperties>;
 pub type IpConfiguration = Child<IpConfigurationProperties>;
 pub type PrivateLink = Tracked<PrivateLinkProperties>;
+pub type RouteTable = Tracked<RouteTableProperties>;
+pub type Route = Child<RouteProperties>;
 
 model! {
     PublicIpProperties {
@@ -67,6 +69,18 @@ model! {
         fqdns: List<String> = "fqdns",
         visibility: Option<Subscriptions> = "visibility",
         auto_approval: Option<Subscriptions> = "autoApproval",
+    }
+
+    RouteTableProperties {
+        state: Option<Name> = "provisioningState",
+        routes: List<Route> = "routes",
+    }
+
+    RouteProperties {
+        /// A range, or a service tag.
+        prefix: Option<String> = "addressPrefix",
+        hop_type: Option<Name> = "nextHopType",
+        hop: Option<String> = "nextHopIpAddress",
     }
 
     Subscriptions {

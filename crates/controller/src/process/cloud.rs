@@ -1,6 +1,7 @@
 //! Turns versions of `azure.json` into clients.
 
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,18 @@ pub fn check_file(source: &Source) -> Result<()> {
         parse(source, source::read_file(path))?;
     }
     Ok(())
+}
+
+/// Reads a file once, for a process that neither reloads nor takes part in an election.
+pub async fn from_file(path: PathBuf) -> Result<Option<Cloud>> {
+    let version = source::read_file(&path);
+    let Parsed { config, warnings } = parse(&Source::File(path), version)?;
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    if config.disabled {
+        return Ok(None);
+    }
+    let arm = arm::Client::connect(&config, arm::Options::default()).await?;
+    Ok(Some(Cloud { config: Arc::new(config), arm }))
 }
 
 fn parse(source: &Source, version: Version) -> Result<Parsed> {

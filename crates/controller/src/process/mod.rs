@@ -5,6 +5,7 @@ mod election;
 mod gate;
 mod https;
 mod kubernetes;
+pub mod node;
 mod pace;
 mod readiness;
 mod source;

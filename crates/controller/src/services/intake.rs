@@ -38,6 +38,7 @@ pub struct Intake {
 
 pub fn start_watches(
     context: &Context,
+    mut nodes: mpsc::UnboundedReceiver<Change<Node>>,
     tasks: &mut JoinSet<()>,
 ) -> mpsc::UnboundedReceiver<Sighting> {
     let (sender, receiver) = mpsc::unbounded_channel();
@@ -54,13 +55,12 @@ pub fn start_watches(
         drop(to.send(Sighting::Services(change)))
     }));
 
-    let (config, to) = (context.config.clone(), sender.clone());
-    let parse = move |object: &core::Node| Some(Node::parse(object, &config));
-    let selected =
-        watcher::Config { label_selector: context.options.node_selector.clone(), ..all() };
-    tasks.spawn(watch(Api::all(context.kube.clone()), selected, parse, move |change| {
-        drop(to.send(Sighting::Nodes(change)))
-    }));
+    let to = sender.clone();
+    tasks.spawn(async move {
+        while let Some(change) = nodes.recv().await {
+            drop(to.send(Sighting::Nodes(change)));
+        }
+    });
 
     let deliver = move |change| drop(sender.send(Sighting::Slices(change)));
     // Only with several load balancers does a Local Service have a pool of its own.

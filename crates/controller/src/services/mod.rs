@@ -9,7 +9,8 @@ mod reporter;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use plan::{Outcome, Plan, Settings};
+use plan::{Node, Outcome, Plan, Settings};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
 use self::intake::Intake;
@@ -17,6 +18,7 @@ use self::locker::{Locker, Turn};
 use self::namespaces::Namespaces;
 use self::reporter::Reporter;
 use crate::events::Events;
+use crate::watch::Change;
 use crate::{Context, Metrics, Reconciler, Round};
 
 const UPDATE: &str = "services_update_loadbalancer";
@@ -35,11 +37,11 @@ struct Controller {
     hosts_changing: Option<Instant>,
 }
 
-pub async fn run(context: Context) {
+pub async fn run(context: Context, nodes: UnboundedReceiver<Change<Node>>) {
     let mut tasks = JoinSet::new();
     let (events, event_writer) = Events::new(context.kube.clone(), "service-controller");
     tasks.spawn(event_writer);
-    let mut sightings = intake::start_watches(&context, &mut tasks);
+    let mut sightings = intake::start_watches(&context, nodes, &mut tasks);
     let settings = Settings {
         config: context.config.clone(),
         cluster_name: context.options.cluster_name.clone(),
@@ -83,10 +85,7 @@ pub async fn run(context: Context) {
 
 impl Controller {
     /// Returns whether there is anything to plan or to report.
-    async fn wait(
-        &mut self,
-        sightings: &mut tokio::sync::mpsc::UnboundedReceiver<intake::Sighting>,
-    ) -> bool {
+    async fn wait(&mut self, sightings: &mut UnboundedReceiver<intake::Sighting>) -> bool {
         tokio::select! {
             Some(sighting) = sightings.recv() => {
                 let is_service = matches!(sighting, intake::Sighting::Services(_));

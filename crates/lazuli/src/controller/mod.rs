@@ -12,18 +12,24 @@ use std::convert::Infallible;
 use anyhow::Result;
 use tracing::{info, warn};
 
-pub use self::flags::Flags;
+pub use self::flags::{Flags, Https, Kube};
+pub use self::ignored::Ignored;
 
 pub async fn run(flags: Flags) -> Result<Infallible> {
+    announce(&flags.ignored, &flags.stray);
+    controller::process::run(flags.settings()?).await
+}
+
+/// Logs the version, and the parts of the command line that do nothing.
+pub fn announce(ignored: &Ignored, stray: &[String]) {
     info!(version = env!("CARGO_PKG_VERSION"), "starting Lazuli");
-    for (flag, reason) in &flags.ignored.0 {
+    for (flag, reason) in &ignored.0 {
         info!("--{flag} has no effect: {reason}");
     }
-    for argument in &flags.stray {
+    for argument in stray {
         warn!(
             argument,
             "ignoring an argument that is no flag; a boolean takes its value after `=`"
         );
     }
-    controller::process::run(flags.settings()?).await
 }

@@ -111,7 +111,7 @@ fn ranges(list: &str) -> Result<Vec<IpNet>> {
 }
 
 impl Kube {
-    fn settings(&self) -> Result<KubeSettings> {
+    pub fn settings(&self) -> Result<KubeSettings> {
         let master = given(&self.master).map(server_url).transpose().context("--master")?;
         Ok(KubeSettings {
             kubeconfig: given(&self.kubeconfig).map(Into::into),
@@ -169,7 +169,7 @@ impl Election {
 }
 
 impl Https {
-    fn settings(&self) -> Result<HttpsSettings> {
+    pub fn settings(&self) -> Result<HttpsSettings> {
         let address: Option<IpAddr> = given(self.bind_address.trim())
             .map(str::parse)
             .transpose()

@@ -1,7 +1,9 @@
 //! The binary against a real API server and the simulator. One test binary, since linking each is slow.
 
+mod chart;
 mod flags;
 mod leader;
+mod nodes;
 mod parity;
 mod process;
 mod reload;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,7 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use sim::{Settings, Sim};
+use testkit::nodes::network;
 use testkit::parity::{Record, Step, compare};
 use testkit::{ApiServer, Launch, addresses, eventually};
 
@@ -26,13 +28,25 @@ async fn the_second_half_of_the_service_records_match() -> Result<()> {
     replay_every_other(1).await
 }
 
-/// The records share an API server, since starting one takes longer than replaying one.
+#[tokio::test]
+async fn the_route_records_match() -> Result<()> {
+    replay_all(&[Record::load("routes")?, Record::load("routes-dual-stack")?]).await
+}
+
 async fn replay_every_other(first: usize) -> Result<()> {
     let records = Record::of_services()?;
     assert_eq!(records.len(), 42);
+    replay_all(records.iter().skip(first).step_by(2)).await
+}
+
+/// The records share an API server, since starting one takes longer than replaying one.
+async fn replay_all(records: impl IntoIterator<Item = &Record>) -> Result<()> {
     let api = ApiServer::start().await?;
-    for record in records.iter().skip(first).step_by(2) {
-        replay(&api, record).await.with_context(|| format!("record {}", record.name))?;
+    let kubeconfig = api.chart_kubeconfig("controller").await?;
+    for record in records {
+        replay(&api, &kubeconfig, record)
+            .await
+            .with_context(|| format!("record {}", record.name))?;
         for service in Api::<Service>::default_namespaced(api.client())
             .list(&ListParams::default().labels("record"))
             .await?
@@ -48,7 +62,7 @@ async fn replay_every_other(first: usize) -> Result<()> {
     Ok(())
 }
 
-async fn replay(api: &ApiServer, record: &Record) -> Result<()> {
+async fn replay(api: &ApiServer, kubeconfig: &Path, record: &Record) -> Result<()> {
     let sim = Sim::new(Settings::default());
     sim.seed(record.azure.clone())?;
     let server = sim.serve((Ipv4Addr::LOCALHOST, 0).into()).await?;
@@ -70,8 +84,9 @@ async fn replay(api: &ApiServer, record: &Record) -> Result<()> {
         sim.seed(step.appeared.clone())?;
         set_nodes(api, before, step).await?;
         if controller.is_none() {
-            controller =
-                Some(Launch::new(LAZULI, api, config_file.clone(), ca_file.clone()).start().await?);
+            let launch = Launch::new(LAZULI, api, config_file.clone(), ca_file.clone());
+            let (kubeconfig, flags) = (kubeconfig.to_owned(), record.flags.clone());
+            controller = Some(Launch { kubeconfig, flags, ..launch }.start().await?);
         }
         set_services(api, before, step, &mut names).await?;
         let expected = names
@@ -84,6 +99,7 @@ async fn replay(api: &ApiServer, record: &Record) -> Result<()> {
             let calls = sim.calls().len();
             compare(&expected, &sim.dump())?;
             check_services(api, before, step).await?;
+            check_nodes(api, step).await?;
             tokio::time::sleep(Duration::from_millis(150)).await;
             ensure!(sim.calls().len() == calls, "the controller is still at work");
             Ok(())
@@ -133,10 +149,22 @@ fn manifest(recorded: &Value, api_version: &str, kind: &str) -> Value {
 
 async fn set_nodes(api: &ApiServer, before: &Step, step: &Step) -> Result<()> {
     for node in step.nodes.iter().filter(|node| !before.nodes.contains(node)) {
-        api.apply_node(manifest(node, "v1", "Node")).await?;
+        let mut node = manifest(node, "v1", "Node");
+        if let Some(conditions) = node["status"]["conditions"].as_array_mut() {
+            conditions.retain(|condition| condition["type"] != "NetworkUnavailable");
+        }
+        api.apply_node(node).await?;
     }
     for node in missing(&before.nodes, &step.nodes) {
         Api::<Node>::all(api.client()).delete(node, &DeleteParams::default()).await?;
+    }
+    Ok(())
+}
+
+async fn check_nodes(api: &ApiServer, step: &Step) -> Result<()> {
+    for recorded in &step.nodes {
+        let (expected, found) = (network(recorded), network(&api.node(name(recorded)).await?));
+        ensure!(found == expected, "the network of Node {} is {found:?}", name(recorded));
     }
     Ok(())
 }

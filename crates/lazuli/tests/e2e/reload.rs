@@ -131,6 +131,10 @@ async fn disable_cloud_provider_stops_the_controllers_until_it_is_lifted() -> Re
 #[tokio::test]
 async fn a_secret_must_exist_at_the_start_and_is_followed_from_then_on() -> Result<()> {
     let world = World::start().await?;
+    // The chart mounts its Secret, and so grants no right to read any.
+    let rights =
+        json!([{ "apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch"] }]);
+    world.api.grant("kube-system", "lazuli-controller", rights).await?;
     let mut early = world.launch(LAZULI).flags(FROM_SECRET).spawn()?;
     assert_eq!(early.wait().await?.code(), Some(1));
     assert!(early.log().contains("kube-system/azure: the Secret does not exist"));

@@ -1,0 +1,113 @@
+//! The Azure half of the Node controllers. It knows nothing of the API server, so it also runs
+//! against a simulator on a paused clock.
+
+use std::time::{Duration, Instant};
+
+use arm::ErrorKind;
+use azure::Scope;
+use fleet::{Fleet, Landing, now};
+use k8s_openapi::jiff::Timestamp;
+use plan::Write;
+use plan::nodes::{Cluster, Health, Memory, Now, Plan, Settings};
+
+use crate::Metrics;
+
+/// How often things are looked at when nothing calls for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Periods {
+    pub routes: Duration,
+    pub lifecycle: Duration,
+    pub addresses: Duration,
+}
+
+pub struct Reconciler {
+    settings: Settings,
+    periods: Periods,
+    memory: Memory,
+    fleet: Fleet,
+    metrics: Metrics,
+    /// When the Nodes that are not ready are next taken stock of, if there are any.
+    next_stocktaking: Option<Instant>,
+    next_retry: Option<Instant>,
+    sent: Instant,
+}
+
+impl Reconciler {
+    pub fn new(settings: Settings, periods: Periods, arm: arm::Client, metrics: Metrics) -> Self {
+        Self {
+            fleet: Fleet::new(arm, settings.config.clone()),
+            settings,
+            periods,
+            memory: Memory::default(),
+            metrics,
+            next_stocktaking: None,
+            next_retry: None,
+            sent: now(),
+        }
+    }
+
+    /// The plan has its write only if that may go now.
+    pub fn plan(&mut self, cluster: &Cluster, time: Timestamp) -> Plan {
+        let now = Now { instant: now(), time };
+        if self.settings.lifecycle {
+            self.take_stock(cluster, now.instant);
+        }
+        let mut plan =
+            plan::nodes::plan(&self.settings, cluster, self.fleet.observed(), &self.memory, now);
+        self.memory.learn(cluster, &plan);
+        self.next_retry = self.memory.admission.next_retry(now.instant);
+        let may_go = !self.fleet.follow(&plan.reads, plan.write.as_slice()).is_empty();
+        for scope in &plan.reads.scopes {
+            match scope {
+                Scope::RouteTable(_) => self.fleet.read_every(scope, self.periods.routes),
+                Scope::Interfaces(_)
+                | Scope::InstanceInterfaces(_)
+                | Scope::PublicIps(_)
+                | Scope::InstancePublicIps(_) => {
+                    self.fleet.read_every(scope, self.periods.addresses);
+                }
+                _ => {}
+            }
+        }
+        if let Some(why) = plan.write.take_if(|_| !may_go).and_then(|it| self.fleet.obstacle(&it)) {
+            plan.hold_back(cluster, why);
+        }
+        plan
+    }
+
+    pub fn send(&mut self, write: &Write) {
+        self.sent = now();
+        self.fleet.send(write);
+    }
+
+    /// Returns when there is reason to plan again. It is safe to cancel.
+    pub async fn changed(&mut self) {
+        let wake = self.next_stocktaking.into_iter().chain(self.next_retry).min();
+        tokio::select! {
+            landings = self.fleet.changed() => landings.iter().for_each(|it| self.learn(it)),
+            () = fleet::sleep_until(wake) => {}
+        }
+    }
+
+    fn take_stock(&mut self, cluster: &Cluster, now: Instant) {
+        let suspects = &mut self.memory.suspects;
+        if self.next_stocktaking.is_none_or(|due| due <= now) {
+            let unready = cluster.hosts.values().filter(|host| host.health != Health::Ready);
+            *suspects = unready.map(|host| host.uid.clone()).collect();
+            self.next_stocktaking = (!suspects.is_empty()).then(|| now + self.periods.lifecycle);
+        }
+    }
+
+    fn learn(&mut self, Landing { effect, result, .. }: &Landing) {
+        let request =
+            if effect.nodes.is_empty() { "routes_delete_route" } else { "routes_create_route" };
+        let Err(error) = result else {
+            self.metrics.finished(request, now() - self.sent);
+            return self.memory.admission.accepted(&effect.nodes);
+        };
+        self.metrics.failed(request);
+        if error.kind() == ErrorKind::Refused {
+            self.memory.admission.refused(&effect.nodes, error.to_string(), now());
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! One route for each pod range, all in one write.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use azure::model::{Route, RouteProperties, RouteTable, State};
+use azure::{Name, Scope};
+use ipnet::IpNet;
+
+use super::host::parse_range;
+use super::{Cluster, Host, Network, Plan, Round};
+use crate::node::Provider;
+use crate::observed::{Setback, Step, refuse as refusal};
+use crate::write::new_resource;
+use crate::{Family, Write, tags};
+
+const FAILED: &str = "FailedToCreateRoute";
+const SEPARATOR: &str = "____";
+const APPLIANCE: &str = "VirtualAppliance";
+const LONGEST_NAME: usize = 80;
+
+/// The table as read.
+struct Table<'a> {
+    routes: HashMap<IpNet, &'a Route>,
+    /// The Node that each pod range belongs to, whether it is managed or not.
+    holders: HashMap<IpNet, &'a Host>,
+    cluster_ranges: &'a [IpNet],
+    has_failed: bool,
+}
+
+/// A Node's addresses on its primary NIC.
+struct Hops {
+    scope: Scope,
+    addresses: Vec<IpAddr>,
+    /// The Node reports addresses of its own, and its machine has them all.
+    is_corroborated: bool,
+}
+
+pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
+    let is_due =
+        |host: &&&Host| host.is_managed && !host.ranges().is_empty() && !host.is_uninitialised();
+    // Asked for ahead of the table, so that the reads run side by side.
+    let hosts: Vec<_> =
+        round.hosts.iter().filter(is_due).map(|it| (*it, hops(round, it))).collect();
+    let (scope, found) = match read(round) {
+        Ok(read) => read,
+        Err(setback) => {
+            let unserved = hosts.iter().filter(|(it, _)| it.is_network_unavailable != Some(false));
+            return unserved.for_each(|(host, _)| plan.set_back(host, FAILED, setback.clone()));
+        }
+    };
+    let state = State::of(&found.and_then(|table| table.properties.state.clone()));
+    let Some(id) = &round.config.route_table else { return };
+    let is_at_rest = round.view.at_rest(&scope, id, state).is_ok();
+    let table = Table::new(round.cluster, found, cluster_ranges, state == State::Failed);
+
+    let mut waiting = Vec::new();
+    for (host, hops) in hosts {
+        let changes = match hops {
+            Ok(Some(hops)) => table.changes(round, host, &hops),
+            Ok(None) if host.provider == Provider::Other => continue,
+            Ok(None) => Err(round.no_machine(host)),
+            Err(setback) => Err(setback),
+        };
+        match changes {
+            Ok(routes) if !routes.is_empty() => waiting.push((host, routes)),
+            Ok(_) if is_at_rest && state == State::Succeeded => {
+                set_network(plan, host, Network::Routed)
+            }
+            // What cannot be checked stays as it is.
+            Err(Setback::Refuse(why)) if !table.serves(host) => refuse(plan, host, why),
+            Ok(_) | Err(_) => {}
+        }
+    }
+    let admission = &round.memory.admission;
+    for (host, _) in &waiting {
+        match admission.refusal(&host.name) {
+            Some(why) => refuse(plan, host, why.to_owned()),
+            None => plan.unrouted.push(host.uid.clone()),
+        }
+    }
+    if is_at_rest {
+        let unconfirmed = waiting.iter().filter(|(host, _)| !table.trusts(host));
+        let unconfirmed = unconfirmed.map(|(host, _)| host.uid.as_str()).collect();
+        let chosen = admission.choose(waiting, |(host, _)| &host.name, round.now.instant);
+        let blank = RouteTable { extended_location: None, ..new_resource(id, round.config) };
+        let names = chosen.iter().map(|(host, _)| host.name.clone()).collect();
+        let added = chosen.into_iter().flat_map(|(_, routes)| routes).collect();
+        let rewritten = table.rewrite(round, found.unwrap_or(&blank), added, &unconfirmed);
+        let rewritten = rewritten.filter(|it| found.is_some() || !it.properties.routes.is_empty());
+        plan.makes_room = table.routes.iter().any(|(range, route)| table.is_orphan(route, range));
+        plan.write = rewritten.map(|rewritten| {
+            let mut write = Write::put(scope, &rewritten, found.is_some());
+            write.effect.nodes = names;
+            write
+        });
+    }
+}
+
+pub(super) fn refuse(plan: &mut Plan, host: &Host, why: String) {
+    set_network(plan, host, Network::Unrouted);
+    plan.warn(host, FAILED, why);
+}
+
+fn set_network(plan: &mut Plan, host: &Host, network: Network) {
+    if host.is_network_unavailable != Some(network != Network::Routed) {
+        plan.edit(host, |edit| edit.network = Some(network));
+    }
+}
+
+fn read<'a>(round: &Round<'a>) -> Step<(Scope, Option<&'a RouteTable>)> {
+    let Some(id) = &round.config.route_table else {
+        return refusal("azure.json has no routeTableName".into());
+    };
+    let scope = Scope::RouteTable(id.clone());
+    let table = round.view.get(&scope, id)?;
+    Ok((scope, table))
+}
+
+/// They come from Azure: a kubelet can put any address into its Node's status.
+fn hops(round: &Round, host: &Host) -> Step<Option<Hops>> {
+    let Some(id) = round.machine_id(host)? else { return Ok(None) };
+    let wiring = round.wiring(&id)?;
+    let (all, reported): (Vec<_>, _) = (wiring.addresses().collect(), host.internal_addresses());
+    let is_known = |address: &IpAddr| all.iter().any(|(known, ..)| known == address);
+    Ok(Some(Hops {
+        addresses: all.iter().filter(|(.., is_primary)| *is_primary).map(|it| it.0).collect(),
+        is_corroborated: !reported.is_empty() && reported.iter().all(is_known),
+        scope: wiring.scope,
+    }))
+}
+
+fn range_of(route: &Route) -> Option<IpNet> {
+    parse_range(route.properties.prefix.as_ref()?)
+}
+
+fn is_to_appliance(route: &Route) -> bool {
+    route.properties.hop_type.as_ref().is_some_and(|kind| kind == APPLIANCE)
+}
+
+fn suffix(range: &IpNet) -> String {
+    format!("{SEPARATOR}{}", range.to_string().replace(['.', ':', '/'], ""))
+}
+
+fn name(host: &Host, range: &IpNet) -> Name {
+    let suffix = suffix(range);
+    let node = &host.name[..host.name.floor_char_boundary(LONGEST_NAME - suffix.len())];
+    format!("{node}{suffix}").into()
+}
+
+/// Under today's name, or the legacy one, which is the Node's.
+fn is_named_for(route: &Route, host: &Host, range: &IpNet) -> bool {
+    route.name == *host.name || route.name == name(host, range)
+}
+
+impl<'a> Table<'a> {
+    fn new(
+        cluster: &'a Cluster,
+        found: Option<&'a RouteTable>,
+        cluster_ranges: &'a [IpNet],
+        has_failed: bool,
+    ) -> Self {
+        let listed = found.into_iter().flat_map(|table| table.properties.routes.iter());
+        let routes: HashMap<_, _> = listed.filter_map(|it| Some((range_of(it)?, it))).collect();
+        let mut holders = HashMap::new();
+        for host in cluster.hosts.values() {
+            for range in host.ranges() {
+                // Of two Nodes with one range, the one that is routed keeps it, or else the older.
+                let rank = |it: &&'a Host| {
+                    let is_routed =
+                        routes.get(range).is_some_and(|route| is_named_for(route, it, range));
+                    (!is_routed, it.created, &it.name)
+                };
+                let holder = holders
+                    .entry(*range)
+                    .and_modify(|it| *it = std::cmp::min_by_key(*it, host, rank));
+                holder.or_insert(host);
+            }
+        }
+        Self { routes, holders, cluster_ranges, has_failed }
+    }
+
+    /// Inside the cluster's range, and either named or shaped as a Node's route.
+    fn is_ours(&self, route: &Route, range: &IpNet) -> bool {
+        self.cluster_ranges.iter().filter(|whole| whole.contains(range)).any(|whole| {
+            route.name.without_suffix(&suffix(range)).is_some()
+                || (is_to_appliance(route) && whole != range)
+        })
+    }
+
+    fn is_orphan(&self, route: &Route, range: &IpNet) -> bool {
+        !self.holders.contains_key(range) && self.is_ours(route, range)
+    }
+
+    /// A failed table shows what was sent, so it proves no route that was not confirmed earlier.
+    fn trusts(&self, host: &Host) -> bool {
+        !self.has_failed || host.is_network_unavailable == Some(false)
+    }
+
+    fn serves(&self, host: &Host) -> bool {
+        let has_route =
+            |range| self.routes.get(range).is_some_and(|it| is_named_for(it, host, range));
+        host.ranges().iter().all(has_route)
+    }
+
+    /// The routes of one Node that are missing or wrong, as they should be.
+    fn changes(&self, round: &Round, host: &Host, hops: &Hops) -> Step<Vec<Route>> {
+        let about = || format!("route {} at {:?}", host.uid, host.internal_addresses());
+        let read_afresh = || round.view.confirm(&hops.scope, &about());
+        if !hops.is_corroborated {
+            read_afresh()?;
+        }
+        let mut changes = Vec::new();
+        for range in host.ranges() {
+            if let Some(holder) = self.holders.get(range).filter(|it| it.uid != host.uid) {
+                return refusal(format!("{range} is also the range of Node {}", holder.name));
+            }
+            let family = Family::of(range.addr());
+            let mut usable = hops.addresses.iter().filter(|it| Family::of(**it) == family);
+            let Some(hop) = usable.clone().next() else {
+                read_afresh()?;
+                return refusal(format!("the machine's primary NIC has no {family} address"));
+            };
+            let mut route = match self.routes.get(range) {
+                // A legacy name is kept, so that the route is never out of the table.
+                Some(route) if is_named_for(route, host, range) => {
+                    let present =
+                        route.properties.hop.as_ref().and_then(|it| it.parse::<IpAddr>().ok());
+                    let is_right = is_to_appliance(route) && usable.any(|it| Some(*it) == present);
+                    if is_right && self.trusts(host) {
+                        continue;
+                    }
+                    if !is_right {
+                        read_afresh()?;
+                    }
+                    (*route).clone()
+                }
+                Some(route) if !self.is_ours(route, range) => {
+                    return refusal(format!(
+                        "{range} has the route {}, which is not ours",
+                        route.name
+                    ));
+                }
+                _ => Route::new(name(host, range), RouteProperties::default()),
+            };
+            route.properties.prefix = Some(range.to_string());
+            route.properties.hop_type = Some(APPLIANCE.into());
+            route.properties.hop = Some(hop.to_string());
+            changes.push(route);
+        }
+        Ok(changes)
+    }
+
+    /// The table to send, if anything has to change. The `unconfirmed` Nodes' routes may be why it failed.
+    fn rewrite(
+        &self,
+        round: &Round,
+        table: &RouteTable,
+        added: Vec<Route>,
+        unconfirmed: &HashSet<&str>,
+    ) -> Option<RouteTable> {
+        let names: HashSet<_> = added.iter().map(|route| &route.name).collect();
+        let ranges: HashSet<_> = added.iter().filter_map(range_of).collect();
+        let stays = |route: &&Route| {
+            let goes = |range: IpNet| match self.holders.get(&range) {
+                Some(host) => {
+                    ranges.contains(&range)
+                        || (unconfirmed.contains(host.uid.as_str())
+                            && is_named_for(route, host, &range))
+                }
+                None => self.is_orphan(route, &range),
+            };
+            !names.contains(&route.name) && !range_of(route).is_some_and(goes)
+        };
+        let kept: Vec<_> = table.properties.routes.iter().filter(stays).collect();
+        // A table in another group is someone else's to tag.
+        let is_in_own_group = table.id.group().name == round.config.group.name;
+        let tags = tags::configured(&table.tags, round.config).filter(|_| is_in_own_group);
+        if added.is_empty()
+            && kept.len() == table.properties.routes.len()
+            && tags.is_none()
+            && !self.has_failed
+        {
+            return None;
+        }
+        let mut rewritten = table.clone();
+        rewritten.properties.routes = kept.into_iter().cloned().chain(added).collect();
+        rewritten.tags = tags.or(rewritten.tags);
+        Some(rewritten)
+    }
+}
