@@ -12,6 +12,7 @@ mod holds;
 mod machine;
 mod memory;
 mod node;
+pub mod nodes;
 mod observed;
 mod planner;
 pub mod service;

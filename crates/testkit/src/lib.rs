@@ -3,8 +3,10 @@
 //! Everything listens on loopback, and ends when its value is dropped.
 
 mod api_server;
+pub mod chart;
 mod controller;
 mod disk_driver;
+pub mod nodes;
 mod objects;
 pub mod parity;
 mod pki;

@@ -2,6 +2,7 @@
 
 mod disks;
 mod figures;
+mod nodes;
 mod scenarios;
 
 use std::collections::BTreeSet;
@@ -15,7 +16,7 @@ use kube::ResourceExt;
 use kube::api::{Api, PostParams};
 use kube::runtime::watcher::{self, Event, watcher};
 use sim::{Settings, Sim};
-use testkit::{ApiServer, Controller, World, addresses, eventually_within, load_balancer};
+use testkit::{ApiServer, Controller, Launch, World, addresses, eventually_within, load_balancer};
 use tokio::time::{sleep, timeout};
 
 use self::figures::{Figure, Measurement};
@@ -31,10 +32,12 @@ const QUIET: Duration = Duration::from_secs(2);
 const REQUESTS_AT_ONCE: usize = 20;
 
 pub async fn run(binary: &Path, filter: &str) -> Result<()> {
-    // Another binary is either the disk driver or the controller.
-    let is_disk_driver = binary.ends_with("azurediskplugin");
-    let applies = |it: &&Scenario| {
-        binary.ends_with("lazuli") || is_disk_driver == matches!(it.work, Work::Attach(_))
+    // Another binary is a controller or the disk driver, and nothing else.
+    let applies = |it: &&Scenario| match it.work {
+        _ if binary.ends_with("lazuli") => true,
+        Work::NodeCommand => false,
+        Work::Attach(_) => binary.ends_with("azurediskplugin"),
+        _ => !binary.ends_with("azurediskplugin"),
     };
     let scenarios: Vec<_> = SCENARIOS
         .iter()
@@ -70,7 +73,7 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
     let world = World::start_with(settings, &(scenario.cluster)()).await?;
     let (took, mut process) = match &scenario.work {
         Work::Services { prepare, measure } => {
-            let mut controller = world.start_controller(binary, &[]).await?;
+            let mut controller = start(&world, binary, &[]).await?;
             for step in *prepare {
                 perform(step, &world.api, &mut controller).await?;
             }
@@ -78,6 +81,8 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
             world.sim.clear_calls();
             (perform(measure, &world.api, &mut controller).await?, controller.into())
         }
+        Work::Join(grown) => nodes::join(&world, binary, &grown()).await?,
+        Work::NodeCommand => nodes::initialise_one(&world, binary).await?,
         Work::Attach(count) => disks::attach(&world, binary, *count).await?,
     };
     // Calls that trail the last address are part of the cost.
@@ -86,6 +91,12 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
         Measurement { took, calls: world.sim.calls(), resident_bytes: process.resident_bytes()? };
     process.show_log_on_drop(false);
     Ok(measurement)
+}
+
+/// With every right, since another controller may need more than the chart grants.
+async fn start(world: &World, binary: &Path, flags: &[&str]) -> Result<Controller> {
+    let kubeconfig = world.api.kubeconfig().to_owned();
+    Launch { kubeconfig, ..world.launch(binary) }.flags(flags).start().await
 }
 
 /// The time from the first request until a watch has seen the last Service get its address, or go.

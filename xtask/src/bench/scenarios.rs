@@ -17,6 +17,10 @@ pub struct Scenario {
 pub enum Work {
     /// `prepare` is done, and left to settle, before the clock starts.
     Services { prepare: &'static [Step], measure: Step },
+    /// The cluster grows into this one, and the new Nodes register together.
+    Join(fn() -> Cluster),
+    /// `lazuli node` initialises one new Node.
+    NodeCommand,
     /// `lazuli disk` attaches this many disks.
     Attach(usize),
 }
@@ -45,6 +49,18 @@ pub const SCENARIOS: &[Scenario] = &[
         cluster: three_nodes,
         work: Work::Services { prepare: &[Step::Create(0..100)], measure: Step::Delete(0..100) },
         targets: &[(Seconds, 5.0), (Writes, 106.0)],
+    },
+    Scenario {
+        name: "300 Nodes join",
+        cluster: three_nodes,
+        work: Work::Join(|| Cluster::new().scale_set("pool", 303)),
+        targets: &[(Writes, 5.0), (Reads, 40.0)],
+    },
+    Scenario {
+        name: "lazuli node",
+        cluster: Cluster::new,
+        work: Work::NodeCommand,
+        targets: &[(Resident, 12.0)],
     },
     Scenario {
         name: "one disk attached",

@@ -39,7 +39,10 @@ impl Driver {
     async fn search(&self, group: &ResourceGroup, name: &str) -> Result<Option<ResourceId>> {
         if self.config.vm_type == VmType::Vmss {
             let sets: Vec<ScaleSet> = self.all(group, Kind::SCALE_SET).await?;
-            if let Some(instance) = sets.iter().find_map(|set| instance_named(set, name)) {
+            // A plain VM's name can read as an instance's: `poolmaster` beside the set `pool`.
+            if let Some(instance) = sets.iter().find_map(|set| instance_named(set, name))
+                && self.host(&instance).await?.is_some()
+            {
                 return Ok(Some(instance));
             }
         }

@@ -13,9 +13,10 @@ use controller::process::kube_client;
 use disk::node::{self, DiskLimit, Node, Sources};
 use disk::{Controller, Server};
 use prometheus_client::registry::Registry;
-use tracing::{info, warn};
+use tracing::warn;
 
 pub use self::flags::{Flags, with_two_dashes};
+use crate::controller::announce;
 
 /// Only the pre-stop hook ends by itself.
 pub async fn run(flags: Flags) -> Result<()> {
@@ -26,10 +27,7 @@ pub async fn run(flags: Flags) -> Result<()> {
             node::pre_stop(kube_client(&flags.kube()).await?, &name, &flags.drivername).await?
         );
     }
-    info!(version = env!("CARGO_PKG_VERSION"), "starting Lazuli");
-    for (flag, reason) in &flags.ignored.0 {
-        info!("--{flag} has no effect: {reason}");
-    }
+    announce(&flags.ignored, &[]);
     let kube = match kube_client(&flags.kube()).await {
         Err(error) if flags.kubeconfig.is_empty() => {
             warn!("running without Kubernetes: {error:#}");

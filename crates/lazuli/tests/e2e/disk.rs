@@ -36,9 +36,11 @@ fn scrape(port: u16) -> anyhow::Result<String> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_attaches_a_volume_and_survives_a_kill() -> anyhow::Result<()> {
+async fn with_the_charts_rights_it_attaches_a_volume_and_survives_a_kill() -> anyhow::Result<()> {
     let (world, port) = (World::start().await?, free_port()?);
-    let kubeconfig = world.api.kubeconfig();
+    world.api.install_chart(&["disk.enabled=true"]).await?;
+    let kubeconfig =
+        world.api.service_account_kubeconfig("kube-system", "lazuli-disk-controller").await?;
     let flags = [
         format!("--kubeconfig={}", kubeconfig.display()),
         format!("--metrics-address=127.0.0.1:{port}"),

@@ -1,8 +1,10 @@
 //! The binary against a real API server and the simulator. One test binary, since linking each is slow.
 
+mod chart;
 mod disk;
 mod flags;
 mod leader;
+mod nodes;
 mod parity;
 mod process;
 mod reload;

@@ -214,3 +214,12 @@ async fn a_classs_delay_holds_up_its_own_volume_only() {
     rig.attach(&quick, NODE).await.unwrap();
     assert_eq!(start.elapsed().as_secs(), 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_vm_is_found_even_if_its_name_reads_as_an_instances() {
+    let (rig, vm) = (Rig::new().await, compute_id("virtualMachines/plain-0"));
+    rig.sim.edit(&vm, |vm| vm["properties"]["osProfile"]["computerName"] = "poolmaster".into());
+    let disk = rig.disk("data");
+    rig.attach(&disk, "poolmaster").await.unwrap();
+    assert_eq!(rig.luns(&vm), [(disk, 0)].into());
+}
