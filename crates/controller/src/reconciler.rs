@@ -116,6 +116,14 @@ impl Reconciler {
                     .and_modify(|report| report.outcome = Outcome::Refused(why.to_owned()));
             }
             let notice = Notice { reason: "UpdateLoadBalancerFailed", message: why.to_owned() };
+            // A repair or a detach is made for nobody, and may be what anybody is waiting for.
+            if write.effect.services.is_empty() && write.effect.nodes.is_empty() {
+                let waiting = plan
+                    .services
+                    .values_mut()
+                    .filter(|it| matches!(it.outcome, Outcome::Waiting(_)));
+                waiting.for_each(|report| report.notices.push(notice.clone()));
+            }
             plan.node_notices
                 .extend(write.effect.nodes.iter().map(|node| (node.clone(), notice.clone())));
         }

@@ -1,5 +1,6 @@
 //! Who can reach a Service, and whose rules are touched.
 
+use http::Method;
 use serde_json::json;
 use sim::cluster::{Cluster, network_id};
 use sim::{Effect, Fault};
@@ -235,4 +236,81 @@ async fn internal_in_the_wrong_case_is_not_opened_to_the_internet() {
     rig.settle().await;
     rig.assert_warned("web", INTERNAL);
     assert_eq!((rig.address("web"), rig.openings()), ("198.18.0.4".into(), vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_neighbour_does_not_keep_a_port_open() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[]));
+    rig.settle().await;
+    rig.apply(service("b", &[443], &[(IPV4, "198.18.0.4")]));
+    rig.settle().await;
+    rig.apply(service("b", &[443, 80], &[(IPV4, "198.18.0.4")]));
+    rig.settle().await;
+    rig.assert_refused("b", "taken");
+    rig.apply(service("a", &[80], &[(RANGES, OFFICE), (DENY, "true")]));
+    rig.run_for(600 * SECOND).await;
+    assert!(!rig.is_open_beyond_443(), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_scale_set_does_not_stop_narrowing() {
+    let mut rig =
+        Rig::of(&Cluster::new().scale_set("pool", 1).scale_set("odd", 1), json!({})).await;
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.settle().await;
+    rig.sim.inject(
+        Fault::new(Effect::reply(500, "InternalServerError"))
+            .method(Method::GET)
+            .path("/odd/virtualMachines"),
+    );
+    rig.restart().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, (RANGES, OFFICE)]));
+    rig.run_for(600 * SECOND).await;
+    assert!(!rig.is_open_beyond_443(), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ipv6_slash_zero_does_not_admit_the_ipv4_internet() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.apply(service("web", &[80], &[BAD, (RANGES, "203.0.113.0/24,::/0")]));
+    rig.settle().await;
+    assert!(!rig.is_open_beyond_443(), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_without_floating_ip_works_on_new_nodes() {
+    let mut rig = Rig::new().await;
+    let late = rig.node("pool000001");
+    rig.remove_node("pool000001");
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.settle().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, BAD]));
+    rig.set_node(late);
+    rig.run_for(120 * SECOND).await;
+    let members = rig.members("kubernetes", "kubernetes");
+    assert_eq!(rig.openings().len(), members.len(), "{members:?} {:?}", rig.openings());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_additional_ip_does_not_strip_another_clusters_rules() {
+    let mut rig = Rig::new().await;
+    let name = "k8s-azure-lb_allow_IPv4_d39272f7f57ed937951650d93992ad77";
+    rig.add_security_rule(name, 500, "Internet", &["198.51.100.9"], "80");
+    rig.apply(service("web", &[443], &[("azure-additional-public-ips", "198.51.100.9")]));
+    rig.settle().await;
+    assert!(rig.is_open_beyond_443(), "{:?}", rig.openings());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_additional_ip_does_not_open_a_restricted_service() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[(RANGES, OFFICE), (DENY, "true")]));
+    rig.settle().await;
+    rig.apply(service("b", &[80], &[("azure-additional-public-ips", "198.18.0.4")]));
+    rig.settle().await;
+    let wide = "Allow Internet > 198.18.0.4:80".to_owned();
+    assert!(!rig.openings().contains(&wide), "{} {:?}", rig.is_ready("a"), rig.openings());
 }

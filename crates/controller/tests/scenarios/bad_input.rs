@@ -143,3 +143,81 @@ async fn a_missing_security_group_is_named_and_nothing_is_made() {
     assert_eq!(rig.writes(), Vec::<String>::new());
     rig.assert_leaks_nothing().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_ip_tag_keeps_the_address() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.clear_calls();
+    rig.sim.inject(put(Effect::reply(400, "InvalidIpTag"), "/publicIPAddresses/").body("Internt"));
+    rig.apply(service("web", &[80], &[("azure-pip-ip-tags", "RoutingPreference=Internt")]));
+    rig.run_for(60 * SECOND).await;
+    assert_eq!(
+        rig.names("publicIPAddresses").len(),
+        1,
+        "status {} {:?}",
+        rig.address("web"),
+        rig.summary()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_port_that_the_security_group_refuses_keeps_the_old_one() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(
+        put(Effect::reply(403, "RequestDisallowedByPolicy"), "/networkSecurityGroups/")
+            .body("\"22\""),
+    );
+    rig.apply(service("web", &[22], &[]));
+    rig.run_for(60 * SECOND).await;
+    assert_eq!(rig.ports("web", "kubernetes"), [80], "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_subnet_keeps_the_private_link() {
+    let mut rig = Rig::new().await;
+    let base = [(INTERNAL, "true"), ("azure-pls-create", "true")];
+    rig.apply(service("db", &[80], &base));
+    rig.settle().await;
+    assert_eq!(rig.names("privateLinkServices").len(), 1, "the case is not set up");
+    rig.sim.clear_calls();
+    rig.sim.inject(put(Effect::reply(400, "SubnetIsFull"), "/loadBalancers/").body("subnets/ilb"));
+    rig.apply(service(
+        "db",
+        &[80],
+        &[base[0], base[1], ("azure-load-balancer-internal-subnet", "ilb")],
+    ));
+    rig.run_for(60 * SECOND).await;
+    assert_eq!(rig.names("privateLinkServices").len(), 1, "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_labels_on_the_users_ip_settle() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    let on = |label| [(IPV4, "198.19.0.1"), ("azure-dns-label-name", label)];
+    rig.apply(service("a", &[80], &on("first")));
+    rig.settle().await;
+    rig.sim.clear_calls();
+    rig.apply(service("b", &[443], &on("second")));
+    rig.run_for(900 * SECOND).await;
+    let dns = rig.get("publicIPAddresses/mine")["properties"]["dnsSettings"].clone();
+    assert!(rig.is_ready("a"), "{dns} {:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_edit_during_a_port_change_keeps_a_port() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::reply(403, "AuthorizationFailed"), "/loadBalancers/"));
+    rig.apply(service("web", &[443], &[]));
+    rig.run_for(10 * SECOND).await;
+    rig.sim.clear_faults();
+    rig.apply(service("web", &[443], &[BAD]));
+    rig.run_for(600 * SECOND).await;
+    assert!(rig.is_open_beyond_443(), "{:?} {:?}", rig.ports("web", "kubernetes"), rig.openings());
+}

@@ -346,3 +346,17 @@ async fn sctp_is_asked_for_as_upstream_does_and_served_with_ha_ports() {
         "*"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_services_can_swap_balancers() {
+    let mut rig = several(json!({})).await;
+    rig.apply(service("a", &[80], &[(CONFIGURATIONS, "kubernetes")]));
+    rig.apply(service("b", &[80], &[(CONFIGURATIONS, "lb2")]));
+    rig.settle().await;
+    rig.sim.clear_calls();
+    rig.apply(service("a", &[80], &[(CONFIGURATIONS, "lb2")]));
+    rig.apply(service("b", &[80], &[(CONFIGURATIONS, "kubernetes")]));
+    rig.run_for(1800 * SECOND).await;
+    let ports = ["a", "b"].map(|it| ["kubernetes", "lb2"].map(|lb| rig.ports(it, lb)));
+    assert!(rig.is_ready("a") && rig.is_ready("b"), "{ports:?} {:?}", rig.summary());
+}

@@ -7,17 +7,13 @@ use sim::{CallKind, Effect, Fault};
 
 use crate::rig::*;
 
-fn on_balancer(effect: Effect) -> Fault {
-    Fault::new(effect).method(Method::PUT).path("/loadBalancers/")
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_culprit_that_azure_does_not_name_is_found_by_halving() {
     for effect in [Effect::reply(400, "Nope"), Effect::fail_operation("Nope")] {
         let mut rig = Rig::new().await;
         rig.apply(service("old", &[80], &[]));
         rig.settle().await;
-        rig.sim.inject(on_balancer(effect).body("6666"));
+        rig.sim.inject(put(effect, "/loadBalancers/").body("6666"));
         let names: Vec<_> = (0..16).map(|number| format!("web{number}")).collect();
         names.iter().for_each(|name| {
             rig.apply(service(name, &[if name == "web11" { 6666 } else { 80 }], &[]))
@@ -64,7 +60,7 @@ async fn a_refused_port_change_keeps_the_old_port_open() {
     let mut rig = Rig::new().await;
     rig.apply(service("web", &[80], &[]));
     rig.settle().await;
-    rig.sim.inject(on_balancer(Effect::reply(400, "Nope")));
+    rig.sim.inject(put(Effect::reply(400, "Nope"), "/loadBalancers/"));
     rig.apply(service("web", &[443], &[]));
     rig.run_for(60 * SECOND).await;
     assert_eq!(rig.ports("web", "kubernetes"), [80]);
@@ -132,7 +128,7 @@ async fn nothing_is_released_while_azure_cannot_be_read() {
 #[tokio::test(start_paused = true)]
 async fn a_forbidden_write_is_reported_and_tried_again_slowly() {
     let mut rig = Rig::new().await;
-    rig.sim.inject(on_balancer(Effect::reply(403, "AuthorizationFailed")));
+    rig.sim.inject(put(Effect::reply(403, "AuthorizationFailed"), "/loadBalancers/"));
     rig.apply(service("web", &[80], &[]));
     rig.run_for(200 * SECOND).await;
     rig.assert_refused("web", "AuthorizationFailed");
@@ -219,4 +215,106 @@ async fn a_failed_ip_is_written_again_so_that_others_can_be_served() {
         "{:#?}",
         rig.summary()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_balancer_write_keeps_the_old_port_open() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::reply(403, "AuthorizationFailed"), "/loadBalancers/"));
+    rig.apply(service("web", &[443], &[]));
+    rig.run_for(120 * SECOND).await;
+    assert!(rig.is_open_beyond_443(), "{:?} {:?}", rig.ports("web", "kubernetes"), rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_on_a_failed_balancer_spares_the_rest() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("old", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::fail_operation("Nope"), "/loadBalancers/").body("6666"));
+    rig.apply(service("bad", &[6666], &[]));
+    let is_sent = |rig: &Rig| !rig.ports("bad", "kubernetes").is_empty();
+    assert!(rig.run_until(30 * SECOND, is_sent).await, "the case is not set up");
+    rig.restart().await;
+    rig.apply(service("new", &[443], &[]));
+    rig.delete("old");
+    rig.run_for(1800 * SECOND).await;
+    assert!(
+        rig.is_ready("new"),
+        "old left: {}, {} writes {:?}",
+        rig.has("old"),
+        rig.writes().len(),
+        rig.summary()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ip_left_failed_by_a_bad_edit_spares_the_rest() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[]));
+    rig.settle().await;
+    rig.sim
+        .inject(put(Effect::fail_operation("DnsRecordInUse"), "/publicIPAddresses/").body("taken"));
+    rig.apply(service("a", &[80], &[("azure-dns-label-name", "taken")]));
+    rig.run_for(20 * SECOND).await;
+    rig.apply(service("b", &[443], &[]));
+    rig.run_for(900 * SECOND).await;
+    assert!(rig.is_ready("b"), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_failed_ip_of_a_refused_service_spares_the_rest() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[]));
+    rig.settle().await;
+    rig.apply(service("a", &[80], &[BAD]));
+    let ip = network_id(&format!("publicIPAddresses/kubernetes-{}", rig.id("a")));
+    rig.sim.edit(&ip, |ip| ip["properties"]["provisioningState"] = "Failed".into());
+    rig.apply(service("b", &[443], &[]));
+    rig.run_for(900 * SECOND).await;
+    assert!(rig.is_ready("b"), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_403_on_a_group_in_use_keeps_the_finalizer() {
+    let mut rig = Rig::with_ip_group().await;
+    rig.sim.inject(
+        Fault::new(Effect::reply(403, "AuthorizationFailed"))
+            .method(Method::GET)
+            .path("/resourceGroups/ips/"),
+    );
+    rig.restart().await;
+    rig.delete("web");
+    rig.run_for(120 * SECOND).await;
+    assert!(rig.has("web"), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_without_an_ip_does_not_block_a_deletion() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("a", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::reply(403, "AuthorizationFailed"), "/publicIPAddresses/"));
+    rig.apply(service("b", &[443], &[]));
+    rig.run_for(10 * SECOND).await;
+    rig.delete("a");
+    rig.run_for(900 * SECOND).await;
+    assert!(!rig.has("a"), "{:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_blocks_a_deletion_is_named() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::reply(400, "Nope"), "/pool/virtualMachines/1"));
+    rig.delete("web");
+    rig.run_for(900 * SECOND).await;
+    let report = &rig.plan.services[&rig.id("web")];
+    let is_told = matches!(report.outcome, plan::Outcome::Refused(_))
+        || !report.notices.is_empty()
+        || !rig.plan.node_notices.is_empty();
+    assert!(is_told, "{report:?}");
 }

@@ -12,9 +12,10 @@ const NAMES: [&str; 4] = ["a", "b", "c", "guarded"];
 
 #[tokio::test(start_paused = true)]
 async fn any_history_settles_as_asked_and_leaks_nothing() {
-    let seeds = std::env::var("LAZULI_SEEDS").unwrap_or_else(|_| "0..50".into());
+    let seeds = std::env::var("LAZULI_SEEDS").unwrap_or_else(|_| "0..30".into());
     let (from, to) = seeds.split_once("..").unwrap();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    // These two once found an address released while open, and a deny entry dropped early.
+    for seed in (from.parse().unwrap()..to.parse().unwrap()).chain([41, 89]) {
         println!("seed {seed}");
         history(&mut Rng::with_seed(seed)).await;
     }

@@ -223,3 +223,14 @@ async fn a_pre_configured_pool_is_filled_only_if_it_had_to_be_made() {
     assert_eq!((members(&rig), rig.openings()), (vec!["pool/0".to_owned()], vec![]));
     assert_eq!(rig.get("loadBalancers/kubernetes")["properties"]["loadBalancingRules"], json!([]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_whose_node_went_while_we_were_down_leaves() {
+    let mut rig = Rig::of(&Cluster::new().availability_set("as", 2), json!({})).await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.remove_node("as-1");
+    rig.restart().await;
+    rig.run_for(1800 * SECOND).await;
+    assert_eq!(rig.members("kubernetes", "kubernetes"), ["as-0-nic"]);
+}

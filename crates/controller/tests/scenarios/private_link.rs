@@ -99,3 +99,19 @@ async fn someone_elses_is_never_deleted() {
         json!([])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_private_link_in_a_group_no_longer_named_goes() {
+    let mut rig = Rig::with_ip_group().await;
+    let link =
+        [(INTERNAL, "true"), ("azure-pls-create", "true"), ("azure-pls-resource-group", "ips")];
+    rig.apply(service("db", &[80], &link));
+    rig.settle().await;
+    assert_eq!(rig.names("privateLinkServices").len(), 1, "the case is not set up");
+    rig.apply(service("db", &[80], &link[..1]));
+    rig.run_for(300 * SECOND).await;
+    rig.delete("db");
+    rig.run_for(900 * SECOND).await;
+    assert!(!rig.has("db"), "{:?}", rig.plan.services[&rig.id("db")]);
+    assert_eq!(rig.names("privateLinkServices").len(), 0);
+}

@@ -19,6 +19,9 @@ pub const INTERNAL: &str = "azure-load-balancer-internal";
 pub const DENY: &str = "azure-deny-all-except-load-balancer-source-ranges";
 pub const RANGES: &str = "azure-allowed-ip-ranges";
 pub const IPV4: &str = "azure-load-balancer-ipv4";
+pub const NO_FLOAT: (&str, &str) = ("azure-disable-load-balancer-floating-ip", "true");
+/// An edit that is refused.
+pub const BAD: (&str, &str) = ("azure-load-balancer-tcp-idle-timeout", "1");
 pub const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Rig {
@@ -44,6 +47,11 @@ pub fn service(name: &str, ports: &[u16], annotations: &[(&str, &str)]) -> Value
         "metadata": {"name": name, "namespace": "default", "annotations": annotations},
         "spec": {"type": "LoadBalancer", "ports": ports.iter().map(port).collect::<Vec<_>>()},
     })
+}
+
+/// A fault in the writes to a path.
+pub fn put(effect: sim::Effect, path: &str) -> sim::Fault {
+    sim::Fault::new(effect).method(http::Method::PUT).path(path)
 }
 
 pub fn with(mut object: Value, part: &str, field: &str, value: Value) -> Value {
@@ -108,6 +116,18 @@ impl Rig {
     /// Two Nodes in the scale set `pool`.
     pub async fn new() -> Self {
         Self::of(&Cluster::new().scale_set("pool", 2), json!({})).await
+    }
+
+    /// The same, serving `web` from a public IP in the resource group `ips`.
+    pub async fn with_ip_group() -> Self {
+        let mut rig = Self::new().await;
+        let mut anchor = own_ip("anchor", "198.19.0.9");
+        anchor["id"] = anchor["id"].as_str().unwrap().replace("/rg/", "/ips/").into();
+        rig.sim.seed([anchor]).unwrap();
+        rig.apply(service("web", &[80], &[("azure-load-balancer-resource-group", "ips")]));
+        rig.settle().await;
+        assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+        rig
     }
 
     pub async fn of(cluster: &Cluster, keys: Value) -> Self {
@@ -436,6 +456,11 @@ impl Rig {
         }
         lines.sort();
         lines
+    }
+
+    /// Whether the Internet may reach any port but 443.
+    pub fn is_open_beyond_443(&self) -> bool {
+        self.openings().iter().any(|it| it.starts_with("Allow Internet") && !it.ends_with(":443"))
     }
 
     /// The machines or addresses in a pool, such as `pool/0`, `as-0-nic` or `10.224.0.4`.

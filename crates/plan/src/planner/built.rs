@@ -150,7 +150,7 @@ pub fn rewound<'a>(
     cluster: &Cluster,
 ) -> Cow<'a, LoadBalancer> {
     let Some(before) = view.before_failure::<LoadBalancer>(&found.id) else {
-        return Cow::Borrowed(found);
+        return without_unconfirmed(found, cluster);
     };
     fn rewind<P: Clone + Default + PartialEq>(
         now: &mut List<Child<P>>,
@@ -179,5 +179,24 @@ pub fn rewound<'a>(
             parts.frontends.edit().extend(before.frontend(frontend).cloned());
         }
     }
+    Cow::Owned(balancer)
+}
+
+/// After a restart nothing says what a Failed load balancer was before. The rules of Services that
+/// never had an address are the likeliest cause, so they count as not built.
+fn without_unconfirmed<'a>(found: &'a LoadBalancer, cluster: &Cluster) -> Cow<'a, LoadBalancer> {
+    if State::of(&found.properties.state) != State::Failed {
+        return Cow::Borrowed(found);
+    }
+    let is_confirmed = |name: &Name| {
+        let owner = ServiceId::in_name(name).and_then(|id| cluster.services.get(&id));
+        owner.is_none_or(|service| !service.reported.is_empty())
+    };
+    let mut balancer = found.clone();
+    let parts = &mut balancer.properties;
+    parts.rules.edit().retain(|rule| is_confirmed(&rule.name));
+    let is_used =
+        |probe: &Probe| parts.rules.iter().any(|rule| probe.name == rule.properties.probe_name());
+    parts.probes.edit().retain(|probe| is_confirmed(&probe.name) || is_used(probe));
     Cow::Owned(balancer)
 }

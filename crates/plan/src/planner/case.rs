@@ -24,10 +24,7 @@ pub struct Case<'a> {
 
 pub enum Stance<'a> {
     /// Leave what it has, except to narrow who can reach it.
-    Keep {
-        /// The load balancer that it will join once its public IP is ready.
-        bound_for: Option<ResourceId>,
-    },
+    Keep,
     Serve(Target<'a>),
     Remove,
 }
@@ -49,7 +46,7 @@ impl<'a> Case<'a> {
                 .iter_mut()
                 .filter_map(|holdings| holdings.remove(&service.id))
                 .collect(),
-            stance: Stance::Keep { bound_for: None },
+            stance: Stance::Keep,
             pending: pending.remove(&service.id).unwrap_or_default(),
             setback: RefCell::default(),
             notices: RefCell::new(service.notices.clone()),
@@ -64,12 +61,12 @@ impl<'a> Case<'a> {
     pub fn target(&self) -> Option<&Target<'a>> {
         match &self.stance {
             Stance::Serve(target) => Some(target),
-            Stance::Keep { .. } | Stance::Remove => None,
+            Stance::Keep | Stance::Remove => None,
         }
     }
 
     pub fn is_kept(&self) -> bool {
-        matches!(self.stance, Stance::Keep { .. })
+        matches!(self.stance, Stance::Keep)
     }
 
     pub fn holding_on(&self, balancer: &ResourceId) -> Option<&Holding<'a>> {
@@ -98,13 +95,19 @@ impl<'a> Case<'a> {
         self.service.reported.iter().chain(remembered).copied()
     }
 
+    /// The cluster's list of public IPs, and those that its frontends draw on.
+    pub(super) fn ip_scopes_in_use(&self, round: &Round<'_>) -> BTreeSet<Scope> {
+        let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
+        let groups =
+            seats.filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
+        groups.chain([round.config.public_ip_group.clone()]).map(Scope::PublicIps).collect()
+    }
+
     /// The lists in which its public IPs may be.
     pub(super) fn ip_scopes(&self, round: &Round<'_>) -> BTreeSet<Scope> {
-        let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
-        let in_use =
-            seats.filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
-        let named = [round.config.public_ip_group.clone(), self.service.footprint.ip_group.clone()];
-        in_use.chain(named).map(Scope::PublicIps).collect()
+        let mut scopes = self.ip_scopes_in_use(round);
+        scopes.insert(Scope::PublicIps(self.service.footprint.ip_group.clone()));
+        scopes
     }
 
     /// Marks the Service as not done. The first refusal is what its owner hears of.
@@ -131,10 +134,6 @@ impl<'a> Case<'a> {
 
     pub fn is_set_back(&self) -> bool {
         self.setback.borrow().is_some()
-    }
-
-    pub fn is_refused(&self) -> bool {
-        matches!(*self.setback.borrow(), Some(Setback::Refuse(_)))
     }
 
     pub fn warn(&self, reason: &'static str, message: String) {

@@ -62,7 +62,7 @@ pub struct Plan {
     /// The namespaces whose labels the plan needs.
     pub namespaces: BTreeSet<String>,
     pub(crate) missing_pools: BTreeSet<ResourceId>,
-    /// Pool members without a Node, in scale sets that have Nodes.
+    /// Pool members without a Node, in sets that have Nodes.
     pub(crate) strays: BTreeSet<ResourceId>,
 }
 
@@ -197,6 +197,11 @@ impl<'a> Round<'a> {
         let write = write.serving(served.map(|case| case.service.id.clone()));
         self.view.want(&write.effect.scope);
         self.plan.borrow_mut().writes.push(write);
+    }
+
+    /// Whether this plan has a write to the resource already.
+    fn is_written(&self, id: &ResourceId) -> bool {
+        self.plan.borrow().writes.iter().any(|write| write.resource == *id)
     }
 
     fn warn_node(&self, node: &Node, reason: &'static str, message: String) {

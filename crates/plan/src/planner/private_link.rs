@@ -97,13 +97,20 @@ pub(super) fn detach<'a>(round: &Round<'a>, case: &Case<'a>, frontend: &Resource
         }
         None => delete.disturbing([round.balancer_scope()]),
     };
-    if !round.plan.borrow().writes.iter().any(|planned| planned.resource == link.id) {
+    if !round.is_written(&link.id) {
         round.write(write, [case]);
     }
     Err(round.view.awaiting(&scope, &link.id))
 }
 
 pub(super) fn ensure<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
+    // One of ours outlives the annotations that say where it is.
+    for (scope, listing) in &round.view.observed.listings {
+        let mut links = listing.values().filter_map(<PrivateLink as azure::Model>::within);
+        if matches!(scope, Scope::PrivateLinks(_)) && links.any(|link| is_ours(round, link)) {
+            round.view.want(scope);
+        }
+    }
     let mut claimed = BTreeSet::new();
     for case in cases {
         let Some((target, spec)) =

@@ -14,6 +14,7 @@ use super::public_ip::{self, IpChoice};
 use super::rules::{self, Wiring};
 use super::{Round, names, private_link, security};
 use crate::observed::{Setback, Step, refuse};
+use crate::service::annotation::ADDITIONAL_IPS;
 use crate::service::{Source, Spec, Wish};
 use crate::{Family, Service, ServiceId};
 
@@ -82,13 +83,10 @@ pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
 /// "Nothing is left" must come from reads made after the Service was deleted.
 fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     let view = round.view;
-    let mut scopes = case.ip_scopes(round);
+    let (mut scopes, in_use) = (case.ip_scopes(round), case.ip_scopes_in_use(round));
     // A resource group that an annotation names wrongly must not make the Service undeletable.
     scopes.retain(|scope| match view.observed.troubles.get(scope) {
-        Some(trouble)
-            if trouble.denied
-                && *scope != Scope::PublicIps(round.config.public_ip_group.clone()) =>
-        {
+        Some(trouble) if trouble.denied && !in_use.contains(scope) => {
             view.want(scope);
             case.warn(
                 "DeletePublicIPAddress",
@@ -130,16 +128,12 @@ impl<'a> Resolver<'_, 'a> {
         for (family, source) in spec.sources.iter().filter(|_| !spec.internal) {
             ips.insert(*family, public_ip::choose(round, case, spec, *family, source)?);
         }
-        for ip in ips.values() {
-            if public_ip::must_be_replaced(round, case, spec, ip)? {
-                return Ok(Stance::Remove);
-            }
-        }
         let balancer = self.placer.choose(case, spec, self.pinned_on(case, spec, &ips).as_ref())?;
         if let Some(why) = round.memory.holds.refusal(case.id(), &balancer) {
             return refuse(why.to_owned());
         }
         security::can_serve(round, case)?;
+        self.check_additional(case)?;
 
         let mut halves = Vec::new();
         for (&family, source) in &spec.sources {
@@ -163,6 +157,16 @@ impl<'a> Resolver<'_, 'a> {
             let half = Half { family, ip, frontend, pool, rules, probes };
             self.check_ports(case, &balancer, &half)?;
             halves.push(half);
+        }
+        let mut is_replacing = false;
+        for ip in halves.iter().filter_map(|half| half.ip.as_ref()) {
+            if public_ip::must_be_replaced(round, case, spec, ip)? {
+                public_ip::try_ip_tags(round, case, spec, ip)?;
+                is_replacing = true;
+            }
+        }
+        if is_replacing {
+            return Ok(Stance::Remove);
         }
         let mut target = Target { spec, balancer, halves, is_built: false };
         target.is_built = self.is_built(case, &target);
@@ -218,6 +222,31 @@ impl<'a> Resolver<'_, 'a> {
             ));
         }
         Ok(pool)
+    }
+
+    /// An additional IP must not open a port that another Service has restricted.
+    fn check_additional(&self, case: &Case<'a>) -> Step<()> {
+        let asked = &case.service.footprint;
+        for address in &asked.additional {
+            let is_undercut = |other: &&Service| {
+                let its = &other.footprint;
+                its.access.restricted
+                    && its.access != asked.access
+                    && other.reported.contains(address)
+                    && !its.additional.contains(address)
+                    && its
+                        .ports
+                        .iter()
+                        .any(|port| asked.ports.iter().any(|it| it.number == port.number))
+            };
+            if let Some(other) = self.round.cluster.services.values().find(is_undercut) {
+                let (key, other) = (ADDITIONAL_IPS.key(), &other.key);
+                return refuse(format!(
+                    "{key}: {address} is the address of Service {other}, which restricts that port"
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_ports(&self, case: &Case<'a>, balancer: &ResourceId, half: &Half<'a>) -> Step<()> {

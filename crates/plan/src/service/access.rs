@@ -77,14 +77,14 @@ impl Access {
     }
 
     /// Whether a rule's source lies within what was asked for.
-    pub fn admits(&self, source: &str) -> bool {
+    pub fn admits(&self, source: &str, family: Family) -> bool {
         let range =
             source.parse::<IpNet>().ok().or_else(|| source.parse::<IpAddr>().ok().map(IpNet::from));
         let covers =
             |asked: &IpNet| range.map_or(asked.prefix_len() == 0, |range| asked.contains(&range));
         !self.restricted
             || self.tags.iter().any(|tag| tag.eq_ignore_ascii_case(source))
-            || self.ranges.iter().any(covers)
+            || self.ranges.iter().filter(|asked| Family::of(asked.addr()) == family).any(covers)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Giving each Service its frontends, rules and probes.
 
 use azure::Name;
-use azure::model::{Child, List, Pool};
+use azure::model::{Child, List, Pool, Rule};
 
 use super::Draft;
 use crate::observed::{Setback, Step};
@@ -81,6 +81,13 @@ impl<'r, 'a> Draft<'r, 'a> {
         }
         if !self.guard.protects(case.id()) {
             return case.wait("restricting its address before it takes traffic");
+        }
+        let built = case.holding_on(self.id).into_iter().flat_map(|holding| &holding.rules);
+        let is_replaced =
+            |rule: &Rule| !target.rules().any(|wanted| rules::same_rule(rule, wanted));
+        let is_displaced = target.halves.iter().any(|half| !half.frontend.displaces.is_empty());
+        if !is_displaced && !self.guard.admits(case.id()) && built.copied().any(is_replaced) {
+            return case.wait("opening its new ports before the old rules go");
         }
         let parts = &self.resource.properties;
         let is_stale =

@@ -78,7 +78,7 @@ impl<'r, 'a> Draft<'r, 'a> {
     /// A Service gives up what it had only once it has what it asks for instead.
     fn may_tidy(&self, case: &Case<'a>) -> bool {
         match &case.stance {
-            Stance::Keep { .. } => false,
+            Stance::Keep => false,
             Stance::Remove => true,
             Stance::Serve(target) if target.balancer == *self.id => true,
             Stance::Serve(target) => {
@@ -86,7 +86,7 @@ impl<'r, 'a> Draft<'r, 'a> {
                     .round
                     .balancer(&target.balancer)
                     .is_some_and(|new| new.state() == State::Succeeded);
-                target.moves() || (target.is_built && is_sound)
+                target.moves() || (target.is_built && is_sound && self.guard.admits(case.id()))
             }
         }
     }
@@ -102,8 +102,11 @@ impl<'r, 'a> Draft<'r, 'a> {
         let (round, scope) = (self.round, self.round.balancer_scope());
         let state = self.built.map_or(State::Succeeded, Balancer::state);
         self.await_addresses(state);
-        let is_in_use = self.cases.iter().any(|case| case.holding_on(self.id).is_some());
-        let mut is_due = state == State::Failed && is_in_use;
+        let is_ours = state != State::Succeeded && round.is_named_as_ours(self.id);
+        let leaving =
+            || self.cases.iter().filter(|case| is_ours && matches!(case.stance, Stance::Remove));
+        let is_in_use = || self.cases.iter().any(|case| case.holding_on(self.id).is_some());
+        let mut is_due = state == State::Failed && (is_in_use() || leaving().next().is_some());
         if !self.served.is_empty()
             && !self.resource.properties.frontends.is_empty()
             && let Some(tags) = tags::configured(&self.resource.tags, round.config)
@@ -113,11 +116,7 @@ impl<'r, 'a> Draft<'r, 'a> {
         }
         if state != State::Succeeded {
             // What it shows is not confirmed, neither what is there nor what is gone.
-            let leaving = self.cases.iter().filter(|case| {
-                matches!(case.stance, Stance::Remove) && round.is_named_as_ours(self.id)
-            });
-            let leaving = leaving.filter(|_| state.is_busy());
-            for case in self.served.iter().map(|(case, _)| *case).chain(leaving) {
+            for case in self.served.iter().map(|(case, _)| *case).chain(leaving()) {
                 case.set_back(
                     round
                         .view

@@ -8,7 +8,7 @@ use azure::model::{self, Pool};
 
 use super::Draft;
 use crate::planner::built::{Balancer, Holding, Seat};
-use crate::planner::case::{Case, Stance};
+use crate::planner::case::Case;
 use crate::planner::frontend::Anchor;
 use crate::planner::{names, private_link, public_ip};
 use crate::{Family, ServiceId};
@@ -50,6 +50,10 @@ impl<'a> Draft<'_, 'a> {
                 if !pools.contains(&pool) && self.may_change(case) {
                     self.edit(case).pools.edit().retain(|it| it.name != pool);
                 }
+            }
+            // An old frontend, and what hangs on it, waits until the new one is confirmed.
+            if case.target().is_some_and(|target| !target.is_built && !target.moves()) {
+                continue;
             }
             for seat in self.traced_seats(case, built) {
                 let name = &seat.frontend.name;
@@ -155,8 +159,7 @@ impl<'a> Draft<'_, 'a> {
             return true;
         }
         // Azure has no load balancer with pools but no frontend.
-        let is_bound = |other: &Case<'a>| matches!(&other.stance, Stance::Keep { bound_for: Some(id) } if id == self.id);
-        if !self.served.is_empty() || self.cases.iter().any(is_bound) {
+        if self.served.iter().any(|(_, target)| !target.moves()) {
             case.wait("another Service is about to join its load balancer");
             return false;
         }

@@ -17,6 +17,8 @@ use crate::planner::{Round, names};
 pub struct Attachments<'r, 'a> {
     round: &'r Round<'a>,
     changes: BTreeMap<&'a ResourceId, Change<'a>>,
+    /// The load balancers that are being emptied to be deleted.
+    going: Vec<ResourceId>,
 }
 
 struct Change<'a> {
@@ -37,7 +39,7 @@ enum Standing {
 
 impl<'r, 'a> Attachments<'r, 'a> {
     pub(in crate::planner) fn new(round: &'r Round<'a>) -> Self {
-        Self { round, changes: BTreeMap::new() }
+        Self { round, changes: BTreeMap::new(), going: Vec::new() }
     }
 
     pub(in crate::planner) fn write(self) {
@@ -62,6 +64,7 @@ impl<'r, 'a> Attachments<'r, 'a> {
         let is_going =
             round.view.observed.pending.get(&demand.balancer).is_some_and(|effect| effect.deletes);
         let is_open = !is_going
+            && !self.going.contains(&demand.balancer)
             && demand
                 .built
                 .is_some_and(|(it, _)| State::of(&it.properties.state) != State::Deleting);
@@ -143,20 +146,31 @@ impl<'r, 'a> Attachments<'r, 'a> {
                 self.change(holder, node).leave.extend(leave);
             }
         }
+        // Only the sets that have Nodes are the cluster's. Any other machine was put there by its owner.
+        let listings = view.observed.listings.iter().filter(|(scope, _)| scope.holds_machines());
+        let machines = listings
+            .flat_map(|(_, listing)| listing.values().filter_map(<Vm as azure::Model>::within));
+        let (with_node, without): (Vec<&Vm>, Vec<&Vm>) =
+            machines.partition(|vm| present.contains(&vm.id));
         let sets: BTreeSet<_> =
-            present.iter().filter_map(ResourceId::parent).map(Scope::Instances).collect();
-        let instances = sets
+            with_node.into_iter().filter(|_| !without.is_empty()).filter_map(set_of).collect();
+        let is_member = |vm: &&'a Vm| {
+            holder_of(round, vm).is_ok_and(|holder| {
+                holder.is_some_and(|it| it.pools().any(|pool| is_managed(&pool)))
+            })
+        };
+        let strays = without
             .iter()
-            .filter_map(|scope| view.observed.listings.get(scope))
-            .flat_map(|listing| listing.values());
-        let strays = instances
-            .filter_map(Holder::of)
-            .filter(|it| !present.contains(it.id()) && it.pools().any(|pool| is_managed(&pool)));
-        round.plan.borrow_mut().strays.extend(strays.map(|holder| holder.id().clone()));
+            .copied()
+            .filter(|vm| set_of(vm).is_some_and(|set| sets.contains(&set)))
+            .filter(is_member);
+        let strays: Vec<_> = strays.map(|vm| vm.id.clone()).collect();
+        round.plan.borrow_mut().strays.extend(strays);
     }
 
     /// Passes once no machine names a pool of the load balancer, which Azure needs to delete it.
     pub(in crate::planner) fn empty_balancer(&mut self, balancer: &LoadBalancer) -> Step<()> {
+        self.going.push(balancer.id.clone());
         balancer
             .properties
             .pools
@@ -261,6 +275,12 @@ pub(super) fn member_addresses<'a>(round: &Round<'a>, demand: &Demand<'a>) -> St
         }
     }
     Ok(addresses)
+}
+
+fn set_of(vm: &Vm) -> Option<ResourceId> {
+    let it = &vm.properties;
+    let named = it.virtual_machine_scale_set.as_ref().or(it.availability_set.as_ref());
+    vm.id.parent().or_else(|| Some(named?.id.clone()))
 }
 
 fn machine_of<'a>(round: &Round<'a>, node: &Node) -> Step<Option<&'a Vm>> {

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 
 use azure::config::Sku;
 use azure::model::{self, IpTag, Link, PublicIp, State, Tags};
-use azure::{Name, ResourceId};
+use azure::{Kind, Name, ResourceId};
 
-use super::{IpChoice, bound_services, has_ip_tags, scope_of};
-use crate::observed::{Step, refuse};
-use crate::planner::Round;
+use super::{IpChoice, behind, bound_services, find, has_ip_tags, scope_of};
+use crate::observed::{Setback, Step, refuse};
 use crate::planner::case::{Case, Stance};
-use crate::service::annotation::DNS_LABEL;
+use crate::planner::{Round, names};
+use crate::service::annotation::{DNS_LABEL, IP_TAGS};
 use crate::service::{Source, Spec};
 use crate::tags::{self, CLUSTER, DNS_HOLDER, SERVICES};
 use crate::write::new_resource;
-use crate::{Family, Write};
+use crate::{Action, Family, Write};
+
+const TRIAL: &str = "-trial";
 
 /// Creates and updates the IPs of the served Services. One whose IP is not ready keeps what it has.
 pub(in crate::planner) fn ensure<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
@@ -33,14 +35,64 @@ pub(in crate::planner) fn ensure<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) 
         }
     }
     users.values().for_each(|users| ensure_one(round, users));
-    for case in cases.iter_mut() {
-        if let Stance::Serve(target) = &case.stance
-            && case.is_set_back()
-        {
-            let bound_for = (!case.is_refused()).then(|| target.balancer.clone());
-            case.stance = Stance::Keep { bound_for };
+    repair(round, cases);
+    for case in cases.iter_mut().filter(|case| case.target().is_some() && case.is_set_back()) {
+        case.stance = Stance::Keep;
+    }
+}
+
+/// A Failed IP on a frontend blocks every write to that load balancer, whatever its own Service's state.
+fn repair<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
+    let seats = cases.iter().flat_map(|case| &case.holdings).flat_map(|holding| &holding.seats);
+    for ip in seats.filter_map(|seat| behind(round, seat)) {
+        let is_due =
+            State::of(&ip.properties.state) == State::Failed && !round.view.is_pending(&ip.id);
+        if is_due && !round.is_written(&ip.id) {
+            let sound = round.view.before_failure::<PublicIp>(&ip.id).unwrap_or(ip);
+            let body = PublicIp { etag: ip.etag.clone(), ..sound.clone() };
+            round.write(Write::put(scope_of(&ip.id), &body, true), []);
         }
     }
+}
+
+/// Passes once Azure has made a spare IP with the Service's IP tags. Only then is its address given up for them.
+pub(in crate::planner) fn try_ip_tags<'a>(
+    round: &Round<'a>,
+    case: &Case<'a>,
+    spec: &'a Spec,
+    old: &IpChoice<'a>,
+) -> Step<()> {
+    let name = format!("{}{TRIAL}", names::cut(old.id.name(), names::LONGEST - TRIAL.len()));
+    let id = old.id.group().resource(Kind::PUBLIC_IP, &name);
+    let choice =
+        IpChoice { existing: find(round, &id), id, family: old.family, source: &Source::Any };
+    let is_proof = |ip: &PublicIp| {
+        State::of(&ip.properties.state) == State::Succeeded
+            && spec.ip_tags.as_ref().is_some_and(|it| has_ip_tags(ip, &it.tags))
+    };
+    let scope = scope_of(&choice.id);
+    let write = match choice.existing {
+        Some(ip) if is_proof(ip) => return Ok(()),
+        Some(ip) if !bound_services(round, ip).contains(&case.service.key) => {
+            return refuse(format!("{}: public IP {name} is in the way", IP_TAGS.key()));
+        }
+        Some(ip) => Write::new(scope.clone(), &ip.id, &ip.etag, Action::Delete),
+        None => {
+            let user = User { case, spec, choice: &choice, is_attached: false };
+            let mut ip = new_ip(round, &user)?;
+            let tags = wanted_tags(round, &ip, std::slice::from_ref(&user));
+            mark(round, &mut ip, &user, &tags, None);
+            Write::put(scope.clone(), &ip, false)
+        }
+    };
+    case.may_change(round, &choice.id)?;
+    round.view.at_rest(
+        &scope,
+        &choice.id,
+        choice.existing.map_or(State::Succeeded, |ip| State::of(&ip.properties.state)),
+    )?;
+    round.write(write, [case]);
+    Err(round.view.awaiting(&scope, &choice.id))
 }
 
 struct User<'c, 'a> {
@@ -63,8 +115,16 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
     let state = State::of(&draft.properties.state);
     let tags = wanted_tags(round, &draft, users);
 
+    // The user's own IP has no tag to say who holds its label, so the oldest Service does.
+    let labeller = users.iter().find(|user| user.spec.dns_label.is_some()).filter(|_| !is_managed);
     let mut changing = Vec::new();
     for user in users {
+        if let Some(other) = labeller
+            .filter(|it| user.spec.dns_label.is_some() && it.spec.dns_label != user.spec.dns_label)
+        {
+            user.case.set_back(label_taken(&other.case.service.key, &draft));
+            continue;
+        }
         let mut changed = draft.clone();
         let Some(()) =
             user.case.pass(shape(round, &mut changed, user, is_managed.then_some(&tags)))
@@ -158,11 +218,7 @@ fn shape(
     let mut dns_holder = DNS_HOLDER.on(ip).map(Name::from);
     if let Some(label) = &user.spec.dns_label {
         if let Some(other) = dns_holder.as_ref().filter(|holder| *holder != key) {
-            return refuse(format!(
-                "{}: Service {other} holds the DNS label of public IP {}",
-                DNS_LABEL.key(),
-                ip.name
-            ));
+            return Err(label_taken(other, ip));
         }
         if ip.properties.dns.as_ref().and_then(|dns| dns.label.as_ref()) != label.as_ref() {
             let settings = ip.properties.dns.take().unwrap_or_default();
@@ -174,7 +230,21 @@ fn shape(
         }
         dns_holder = dns_holder.or(label.as_ref().map(|_| key.clone()));
     }
-    let Some(tags) = tags else { return Ok(()) };
+    if let Some(tags) = tags {
+        mark(round, ip, user, tags, dns_holder);
+    }
+    Ok(())
+}
+
+/// Gives a managed IP its tags and IP tags.
+fn mark(
+    round: &Round<'_>,
+    ip: &mut PublicIp,
+    user: &User<'_, '_>,
+    tags: &Tags,
+    dns_holder: Option<Name>,
+) {
+    let key = &user.case.service.key;
 
     let is_complete = user.spec.ip_tags.as_ref().is_some_and(|wanted| wanted.complete);
     let may_set_ip_tags =
@@ -205,5 +275,12 @@ fn shape(
     if let Some(tags) = tags::merged(&ip.tags, &wanted, &[]) {
         ip.tags = Some(tags);
     }
-    Ok(())
+}
+
+fn label_taken(holder: &Name, ip: &PublicIp) -> Setback {
+    Setback::Refuse(format!(
+        "{}: Service {holder} holds the DNS label of public IP {}",
+        DNS_LABEL.key(),
+        ip.name
+    ))
 }

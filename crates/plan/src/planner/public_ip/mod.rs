@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use azure::model::PublicIp;
 use azure::{Kind, Name, ResourceId, Scope};
 
-pub(super) use self::ensure::ensure;
+pub(super) use self::ensure::{ensure, try_ip_tags};
 pub(super) use self::release::release;
 use super::built::Seat;
 use super::case::Case;

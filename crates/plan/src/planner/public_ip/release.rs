@@ -53,7 +53,7 @@ fn let_go(
 ) -> Step<Option<Write>> {
     let scope = scope_of(&ip.id);
     round.view.at_rest(&scope, &ip.id, State::of(&ip.properties.state))?;
-    if round.plan.borrow().writes.iter().any(|write| write.resource == ip.id) {
+    if round.is_written(&ip.id) {
         return Err(Setback::Wait(format!("another Service is changing public IP {}", ip.name)));
     }
     if !staying.is_empty() {

@@ -8,7 +8,7 @@ use azure::model::{Rule, SecurityRule};
 use azure::{Kind, Name, ResourceId};
 
 use super::shape::{self, Shape};
-use crate::observed::Step;
+use crate::observed::{Setback, Step};
 use crate::planner::built::Holding;
 use crate::planner::case::{Case, Stance};
 use crate::planner::pools::Pools;
@@ -40,8 +40,7 @@ pub struct Claims<'r, 'a> {
     pub kept: HashSet<Entry<'r>>,
     /// Entries that are to go, but not yet.
     pub lingering: HashSet<Entry<'r>>,
-    /// Addresses that stay open while a refused change is tried again.
-    pub held: HashSet<IpAddr>,
+
     /// Entries of a kept Service that admit more than it asks for.
     pub revoked: HashMap<Entry<'r>, &'r Case<'a>>,
     /// The Services that an address traces to.
@@ -80,7 +79,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             granted: BTreeMap::new(),
             kept: HashSet::new(),
             lingering: HashSet::new(),
-            held: HashSet::new(),
+
             revoked: HashMap::new(),
             traced: HashMap::new(),
             exact: HashMap::new(),
@@ -111,7 +110,15 @@ impl<'r, 'a> Claims<'r, 'a> {
             Some(target) => self.destinations(case, target),
             None => Ok(Vec::new()),
         });
-        let Some(destinations) = case.pass(destinations) else { return self.freeze(case) };
+        let is_unreadable =
+            matches!(destinations, Err(Setback::Refuse(_))) && !holds.leaves_out(case.id(), group);
+        let Some(destinations) = case.pass(destinations) else {
+            self.freeze(case);
+            if is_unreadable {
+                self.keep(case, &BTreeSet::new(), Keeping::OnlyClose);
+            }
+            return;
+        };
         self.keep_denying_while_rules_stand(case);
         if let Stance::Serve(target) = &case.stance {
             self.serve(case, target, destinations);
@@ -127,21 +134,29 @@ impl<'r, 'a> Claims<'r, 'a> {
             self.guarded.insert(case.id(), destinations.clone());
         }
         self.deny(case, &destinations);
-        // After a refusal the load balancer goes first, or each new try would close what works.
-        if !target.is_built && self.round.memory.holds.has_strike(case.id(), &target.balancer) {
-            self.held.extend(self.built_addresses(case));
+        let sources = |family| footprint.access.sources(family).collect();
+        self.allow(
+            case,
+            sources,
+            &destinations,
+            &asked_ports(&footprint.ports, footprint.floating_ip),
+        );
+        if target.is_built || target.moves() {
+            self.exact.insert(case.id(), destinations);
+            return;
+        }
+        // What is built stays open until its replacement is, except an address that must go first.
+        // After a refusal that stays open too, or each new try would interrupt the Service.
+        if self.round.memory.holds.has_strike(case.id(), &target.balancer) {
             return self.keep(case, &BTreeSet::new(), Keeping::Restore);
         }
-        self.allow(case, &destinations, &asked_ports(&footprint.ports, footprint.floating_ip));
-        let is_elsewhere =
-            case.holdings.iter().any(|holding| *holding.balancer.id() != target.balancer);
-        if is_elsewhere && !target.is_built && !target.moves() {
-            let here =
-                case.holding_on(&target.balancer).into_iter().flat_map(|holding| &holding.seats);
-            let here = here.filter_map(|seat| public_ip::address_of(self.round, seat)).collect();
-            return self.keep(case, &here, Keeping::AsItIs);
+        let displaced = target.halves.iter().flat_map(|half| &half.frontend.displaces);
+        let displaced = displaced.filter_map(|seat| public_ip::address_of(self.round, seat));
+        let going: BTreeSet<_> = displaced.filter(|it| !destinations.contains(it)).collect();
+        self.keep(case, &going, Keeping::AsItIs);
+        if !going.is_empty() {
+            self.exact.insert(case.id(), destinations);
         }
-        self.exact.insert(case.id(), destinations);
     }
 
     fn destinations(&self, case: &Case<'a>, target: &Target<'a>) -> Step<Vec<IpAddr>> {
@@ -158,23 +173,26 @@ impl<'r, 'a> Claims<'r, 'a> {
         Ok(destinations)
     }
 
-    /// Leaves a Service its entries, except those that admit more than it now asks for.
+    /// Leaves a Service the entries of its built rules, except those that admit more than it now asks for.
     fn keep(&mut self, case: &'r Case<'a>, except: &BTreeSet<IpAddr>, mode: Keeping) {
-        let restore = mode == Keeping::Restore;
         let access = &case.service.footprint.access;
         let mut is_too_wide = false;
+        let mut covered = HashSet::new();
+        let mut kept_sources = BTreeSet::new();
         for (rule, address) in self.entries_of(case, &self.built_addresses(case) - except) {
-            if rule.properties.denies()
-                || rule.properties.all_sources().all(|source| access.admits(source))
-            {
-                self.kept.insert((&rule.name, address));
-            } else {
-                self.revoked.insert((&rule.name, address), case);
+            let (family, entry) = (Family::of(address), (&rule.name, address));
+            if rule.properties.denies() {
+                self.kept.insert(entry);
+            } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
+                self.revoked.insert(entry, case);
                 is_too_wide = true;
+            } else if carries(rule, case) {
+                self.kept.insert(entry);
+                covered.insert(address);
+                let sources: BTreeSet<_> =
+                    rule.properties.all_sources().map(str::to_owned).collect();
+                kept_sources.insert((family, Vec::from_iter(sources)));
             }
-        }
-        if !(access.restricted || restore) {
-            return;
         }
         let mut openings = self.built_openings(case);
         openings.retain(|address, _| !except.contains(address));
@@ -184,8 +202,24 @@ impl<'r, 'a> Claims<'r, 'a> {
         let lacks_deny = access.denies_others && !openings.keys().all(is_denied);
         for (address, ports) in openings {
             self.deny(case, &[address]);
-            if (is_too_wide || lacks_deny || restore) && mode != Keeping::OnlyClose {
-                self.allow(case, &[address], &ports);
+            if mode == Keeping::OnlyClose {
+                continue;
+            }
+            if is_too_wide
+                || lacks_deny
+                || (mode == Keeping::Restore && !covered.contains(&address))
+            {
+                self.allow(case, |family| access.sources(family).collect(), &[address], &ports);
+            } else if !covered.contains(&address) && may_target_nodes(case) {
+                // A new Node gets what the others have, which may be less than is asked for.
+                let as_before = |family| {
+                    kept_sources
+                        .iter()
+                        .filter(|(it, _)| *it == family)
+                        .map(|(_, sources)| sources.clone())
+                        .collect()
+                };
+                self.allow(case, as_before, &[address], &ports);
             }
         }
     }
@@ -223,7 +257,14 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
-    fn allow(&mut self, case: &'r Case<'a>, destinations: &[IpAddr], ports: &Ports) {
+    /// `sources` gives those of each rule in a family.
+    fn allow(
+        &mut self,
+        case: &'r Case<'a>,
+        sources: impl Fn(Family) -> Vec<Vec<String>>,
+        destinations: &[IpAddr],
+        ports: &Ports,
+    ) {
         let protocols: BTreeSet<Protocol> = ports.iter().map(|(protocol, _)| *protocol).collect();
         for (family, protocol) in Family::BOTH
             .into_iter()
@@ -231,9 +272,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         {
             let of_family: Vec<IpAddr> =
                 destinations.iter().copied().filter(|it| Family::of(*it) == family).collect();
-            for sources in
-                case.service.footprint.access.sources(family).filter(|_| !of_family.is_empty())
-            {
+            for sources in sources(family).into_iter().filter(|_| !of_family.is_empty()) {
                 let ports = ports
                     .iter()
                     .filter(|(it, _)| *it == protocol)
@@ -268,6 +307,22 @@ impl<'r, 'a> Claims<'r, 'a> {
         traces.extend(&case.service.footprint.additional);
         traces.extend(self.tagged.get(&case.service.key).into_iter().flatten());
         traces
+    }
+
+    /// Whether an entry on one of its traces is the Service's to remove. An additional IP is named, not
+    /// owned, so there only the entries count that the Service could have made.
+    pub fn may_remove(&self, case: &Case<'a>, rule: &SecurityRule, address: IpAddr) -> bool {
+        let remembered = self.round.memory.addresses.get(case.id()).into_iter().flatten();
+        let tagged = self.tagged.get(&case.service.key).into_iter().flatten();
+        let owned: Vec<IpAddr> =
+            case.addresses(self.round).chain(remembered.chain(tagged).copied()).collect();
+        let nodes = self.node_addresses.iter().filter(|_| may_target_nodes(case));
+        let mut own_rules =
+            owned.iter().chain(nodes).filter_map(|it| self.entries.get(it)).flatten();
+        let digest = |rule: &SecurityRule| rule.name.rsplit('_').next().map(Name::from);
+        owned.contains(&address)
+            || concerns(rule, case)
+            || own_rules.any(|own| digest(own) == digest(rule))
     }
 
     fn frontend_address(&self, holding: &Holding<'a>, rule: &Rule) -> Option<IpAddr> {
@@ -361,27 +416,26 @@ fn asked_ports(ports: &[Port], floating_ip: bool) -> Ports {
         .collect()
 }
 
-/// Whether a rule touches a port that the Service asks for or has. Services that share an address differ in these.
+/// Whether a rule is for a port that the Service has built. Services on one address differ in these.
+fn carries(rule: &SecurityRule, case: &Case<'_>) -> bool {
+    case.holdings.iter().flat_map(|holding| &holding.rules).any(|built| {
+        let it = &built.properties;
+        rules::takes_all_ports(built)
+            || opens(rule, Protocol::parse(&it.protocol), [it.frontend_port, it.backend_port])
+    })
+}
+
+/// The same for a port that it has or asks for. A deny rule is for every port.
 pub fn concerns(rule: &SecurityRule, case: &Case<'_>) -> bool {
-    let asked = case
-        .service
-        .footprint
-        .ports
-        .iter()
-        .map(|port| (port.protocol, [Some(port.number), port.node_port]));
-    let built = case.holdings.iter().flat_map(|holding| &holding.rules).map(|it| &it.properties);
-    let built =
-        built.map(|it| (Protocol::parse(&it.protocol), [it.frontend_port, it.backend_port]));
-    let protocol = Protocol::parse(&rule.properties.protocol);
+    let mut asked = case.service.footprint.ports.iter();
+    rule.properties.denies()
+        || carries(rule, case)
+        || asked.any(|port| opens(rule, port.protocol, [Some(port.number), port.node_port]))
+}
+
+fn opens(rule: &SecurityRule, protocol: Protocol, ports: [Option<u16>; 2]) -> bool {
     let is_listed =
         |port: u16| rule.properties.all_ports().any(|listed| listed.parse() == Ok(port));
-    rule.properties.denies()
-        || case
-            .holdings
-            .iter()
-            .flat_map(|holding| &holding.rules)
-            .any(|it| rules::takes_all_ports(it))
-        || asked
-            .chain(built)
-            .any(|(it, ports)| it == protocol && ports.into_iter().flatten().any(is_listed))
+    Protocol::parse(&rule.properties.protocol) == protocol
+        && ports.into_iter().flatten().any(is_listed)
 }

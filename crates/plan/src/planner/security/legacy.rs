@@ -9,9 +9,9 @@ use azure::model::SecurityRule;
 
 use super::claims::{Cases, Claims, concerns};
 use super::shape;
-use crate::ServiceId;
 use crate::planner::Round;
 use crate::planner::case::Case;
+use crate::{Family, ServiceId};
 
 /// A destination to take out of a rule, and on whose behalf.
 pub type Retired<'r, 'a> = (String, Cases<'r, 'a>);
@@ -96,7 +96,10 @@ impl<'r, 'a> Legacy<'_, 'r, 'a> {
             }
             let access = &case.service.footprint.access;
             let is_wider = !rule.properties.denies()
-                && !rule.properties.all_sources().all(|source| access.admits(source));
+                && !rule
+                    .properties
+                    .all_sources()
+                    .all(|source| access.admits(source, address.map_or(Family::V4, Family::of)));
             let wider =
                 if is_wider { ", and admits sources that the Service does not" } else { "" };
             let remedy = "--migrate-legacy-rules replaces it";

@@ -25,6 +25,8 @@ use crate::{ServiceId, Write, tags};
 pub struct Guard {
     /// Restricted Services whose restriction is not in place.
     exposed: HashSet<ServiceId>,
+    /// Services with an entry that is yet to come.
+    unopened: HashSet<ServiceId>,
     /// Addresses with an allow entry that is yet to go.
     open: HashSet<IpAddr>,
     /// Addresses with any entry that is yet to go.
@@ -36,6 +38,11 @@ impl Guard {
     /// Whether the Service's load-balancing rules may take traffic.
     pub fn protects(&self, service: &ServiceId) -> bool {
         !self.exposed.contains(service)
+    }
+
+    /// Whether it has every entry that it needs, so that the rules that worked so far may go.
+    pub fn admits(&self, service: &ServiceId) -> bool {
+        !self.is_unknown && !self.unopened.contains(service)
     }
 
     pub fn is_closed(&self, address: IpAddr) -> bool {
@@ -173,6 +180,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             for (address, cases) in missing {
                 self.edits.push(Edit::Add(name.clone(), *address));
                 self.note(Some(*address), cases);
+                self.guard.unopened.extend(cases.iter().map(|case| case.id().clone()));
                 if matches!(shape, Shape::Deny(_)) || rule.is_some_and(|_| !fits) {
                     self.undenied.insert(*address);
                 }
@@ -205,7 +213,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
                     continue;
                 }
                 let Some(cases) = self.responsible(rule, address) else { continue };
-                if claims.lingering.contains(&entry) {
+                if claims.lingering.contains(&entry) && !claims.revoked.contains_key(&entry) {
                     self.mark_unclean(rule, address);
                     cases.iter().for_each(|case| case.wait("removing its load-balancing rules"));
                 } else {
@@ -229,8 +237,10 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
                 .filter(|case| !case.is_kept() && claims::may_target_nodes(case))
                 .collect()
         };
-        let candidates: Cases<'r, 'a> =
-            claims.traced.get(&address).cloned().or_else(|| is_machine.then(on_machines))?;
+        let mut traced = claims.traced.get(&address).cloned().unwrap_or_default();
+        traced.retain(|case| claims.may_remove(case, rule, address));
+        let candidates =
+            Some(traced).filter(|it| !it.is_empty()).or_else(|| is_machine.then(on_machines))?;
         let concerned: Cases<'r, 'a> =
             candidates.iter().copied().filter(|case| claims::concerns(rule, case)).collect();
         Some(if concerned.is_empty() { candidates } else { concerned })
@@ -260,10 +270,6 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             round.view.observed.pending.get(id).into_iter().flat_map(|effect| &effect.addresses);
         self.guard.open.extend(in_flight.clone());
         self.guard.listed.extend(in_flight);
-        let held = self.claims.held.iter();
-        self.guard.listed.extend(
-            held.filter(|it| self.claims.entries.contains_key(it) || self.touched.contains(it)),
-        );
         let is_secured =
             |address: &IpAddr| self.guard.is_closed(*address) && !self.undenied.contains(address);
         let restricted = self.cases.iter().filter(|case| case.service.footprint.access.restricted);
