@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use plan::device::{Attachment, HEAD_BYTES, Lun, Seen, choose, samples};
-use rustix::fs::{Dev, makedev};
+use rustix::fs::{Advice, Dev, fadvise, makedev};
 use tonic::Status;
 
 use super::host::Caller;
@@ -153,6 +153,8 @@ impl Device {
             return Err(Status::unavailable(format!("{} has no size yet", self.name)));
         }
         self.read(|file| {
+            // The cache may hold zeros from before another machine wrote to the disk.
+            fadvise(&file, 0, None, Advice::DontNeed)?;
             let mut buffer = vec![0; CHUNK];
             for sample in samples(size) {
                 for start in sample.clone().step_by(CHUNK) {

@@ -64,6 +64,19 @@ async fn a_blank_device_is_not_formatted_when_read_only_or_direct_or_in_doubt() 
 }
 
 #[tokio::test]
+async fn zeros_in_the_cache_do_not_hide_what_another_machine_wrote() {
+    let Some(machine) = Machine::start().await else { return };
+    let disk = machine.blank_disk("a");
+    let attached = machine.attach(&disk, 0);
+    // The kernel keeps a device's cache while anyone has it open.
+    let holder = File::open(&attached.node).unwrap();
+    holder.read_exact_at(&mut [0; 4096], 1 << 20).unwrap();
+    write_at(&disk, 1 << 20, b"someone's data");
+    let outcome = Volume::new(&machine, 0, "ext4").stage(&machine.driver()).await;
+    assert_refused(outcome, Code::FailedPrecondition, "not blank");
+}
+
+#[tokio::test]
 async fn a_partition_is_used_when_the_volume_names_it() {
     let Some(machine) = Machine::start().await else { return };
     let disk = machine.blank_disk("a");
@@ -105,10 +118,14 @@ async fn a_format_that_was_killed_is_done_again_only_soon_and_for_that_volume() 
 
         let (mut stranger, before) = (Volume::new(&machine, 7, filesystem), checksum(&attached));
         stranger.lun = 0;
-        stranger.stage(&machine.driver()).await.unwrap_err();
+        assert_refused(
+            stranger.stage(&machine.driver()).await,
+            Code::FailedPrecondition,
+            "erase it",
+        );
         let note = File::open(volume.staging.join(".formatting")).unwrap();
         note.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
-        volume.stage(&machine.driver()).await.unwrap_err();
+        assert_refused(volume.stage(&machine.driver()).await, Code::FailedPrecondition, "erase it");
         assert_eq!(checksum(&attached), before);
 
         note.set_modified(SystemTime::now()).unwrap();

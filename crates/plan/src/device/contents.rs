@@ -70,6 +70,8 @@ pub enum Unusable {
          repair it, or erase it if it holds nothing of value"
     )]
     Unrecognised(u64),
+    #[error("its filesystem is marked as only half made; erase it if it holds nothing of value")]
+    Unfinished,
     #[error("it has no filesystem, and a read-only volume is not formatted")]
     ReadOnly,
 }
@@ -88,6 +90,7 @@ impl Evidence {
             Contents::Signature(_) if self.format_begun && self.marked_unfinished => {
                 format(Preparation::FormatAgain)
             }
+            Contents::Signature(_) if self.marked_unfinished => Err(Unusable::Unfinished),
             // xfs and btrfs check themselves as they mount.
             Contents::Signature(_) if wanted.is_ext() && !read_only => Ok(Preparation::Check),
             Contents::Signature(_) => Ok(Preparation::Nothing),
