@@ -13,6 +13,7 @@ mod faults;
 mod histories;
 mod legacy;
 mod machines;
+mod nodes;
 mod private_link;
 mod promises;
 mod rig;

@@ -88,7 +88,7 @@ pub fn own_ip(name: &str, address: &str) -> Value {
     })
 }
 
-fn settings(keys: Value) -> Settings {
+pub fn settings(keys: Value) -> Settings {
     let mut config = cloud_config("https://sim.test");
     config.as_object_mut().unwrap().extend(keys.as_object().cloned().unwrap());
     let config = azure::Config::parse(config.to_string().as_bytes(), &|_| None).unwrap().config;
@@ -100,16 +100,17 @@ fn settings(keys: Value) -> Settings {
 }
 
 async fn reconciler(sim: &Sim, settings: &Settings) -> Reconciler {
+    Reconciler::new(settings.clone(), client(sim, &settings.config).await)
+}
+
+pub async fn client(sim: &Sim, config: &azure::Config) -> arm::Client {
     let sim = sim.clone();
     let transport = Arc::new(move |request| {
         let sim = sim.clone();
         async move { Ok(sim.handle(request).await) }
     });
     let options = arm::Options { transport: Some(transport), ..arm::Options::default() };
-    Reconciler::new(
-        settings.clone(),
-        arm::Client::connect(&settings.config, options).await.unwrap(),
-    )
+    arm::Client::connect(config, options).await.unwrap()
 }
 
 impl Rig {

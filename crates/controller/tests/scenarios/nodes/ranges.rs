@@ -1,0 +1,115 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use sim::cluster::{Cluster, compute_id};
+use testkit::nodes::pod_ranges;
+
+use super::Rig;
+
+fn bare(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"providerID": "other://"}})
+}
+
+fn ranges(rig: &Rig) -> Vec<String> {
+    rig.nodes.values().map(|node| pod_ranges(node).join(" ")).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn ranges_skip_what_is_taken_and_a_freed_one_is_reused_last() {
+    let mut rig = Rig::with(&Cluster::new(), json!({}), &["fd00::/56", "10.0.0.0/22"], |it| {
+        it.ranges.as_mut().unwrap().withheld = vec!["10.0.1.128/25".parse().unwrap()];
+    })
+    .await;
+    rig.add(["a", "b"].map(bare));
+    rig.run(1).await;
+    assert_eq!(ranges(&rig), ["fd00::/64 10.0.0.0/24", "fd00:0:0:1::/64 10.0.2.0/24"]);
+
+    rig.nodes.remove("a");
+    rig.add(["c", "d", "e"].map(bare));
+    rig.run(1).await;
+    assert_eq!(
+        ranges(&rig)[1..],
+        ["fd00:0:0:2::/64 10.0.3.0/24", "fd00:0:0:3::/64 10.0.0.0/24", ""]
+    );
+    assert_eq!(rig.warning("e"), Some("10.0.0.0/22 has no free /24"));
+
+    rig.nodes.remove("b");
+    rig.restart().await;
+    rig.run(1).await;
+    assert_eq!(pod_ranges(rig.node("e")), ["fd00::/64", "10.0.2.0/24"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_whose_patch_may_yet_land_goes_to_no_other_node() {
+    let mut rig = Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/23"], |_| {}).await;
+    rig.unreachable.insert("z".into());
+    rig.add([bare("z")]);
+    rig.run(0).await;
+    rig.add(["a", "b"].map(bare));
+    rig.run(60).await;
+    assert_eq!(ranges(&rig), ["10.0.1.0/24", "", ""]);
+    rig.unreachable.clear();
+    rig.run(1).await;
+    assert_eq!(ranges(&rig), ["10.0.1.0/24", "", "10.0.0.0/24"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_range_is_handed_out_while_an_earlier_patch_could_land() {
+    let mut rig = Rig::new(&Cluster::new()).await;
+    let host = |name| {
+        plan::nodes::Host::parse(
+            &serde_json::from_value(json!({"metadata": {"name": name, "uid": name}})).unwrap(),
+        )
+    };
+    let hosts = ["old", "new"].map(|name| (name.to_owned(), host(name))).into();
+    let mut cluster =
+        plan::nodes::Cluster { hosts, selected: None, contested: BTreeSet::from(["old".into()]) };
+    let edits = rig.reconciler.plan(&cluster, rig.time()).edits;
+    assert!(edits.len() == 1 && edits["old"].fences && edits["old"].pod_ranges.is_none());
+    cluster.contested.clear();
+    let edits = rig.reconciler.plan(&cluster, rig.time()).edits;
+    assert_eq!(edits.values().filter(|edit| edit.pod_ranges.is_some()).count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cloud_allocator_takes_sizes_from_the_sets_tags() {
+    let cluster = Cluster::new()
+        .scale_set("a", 1)
+        .flexible_scale_set("b", 1)
+        .availability_set("c", 1)
+        .scale_set("d", 1)
+        .scale_set("e", 1)
+        .dual_stack();
+    let mut rig = Rig::with(&cluster, json!({}), &["10.0.0.0/16", "fd00::/48"], |it| {
+        it.ranges.as_mut().unwrap().reads_tags = true
+    })
+    .await;
+    let tag = |rig: &Rig, set: &str, tags: Value| {
+        rig.sim.edit(&compute_id(set), |set| set["tags"] = tags)
+    };
+    tag(
+        &rig,
+        "virtualMachineScaleSets/a",
+        json!({"kubernetesNodeCIDRMaskIPV4": "26", "kubernetesNodeCIDRMaskIPV6": "60"}),
+    );
+    tag(&rig, "virtualMachineScaleSets/b", json!({"kubernetesnodecidrmaskipv4": "22"}));
+    tag(&rig, "availabilitySets/c", json!({"kubernetesNodeCIDRMaskIPV4": "25"}));
+    tag(&rig, "virtualMachineScaleSets/e", json!({"kubernetesNodeCIDRMaskIPV4": "8"}));
+    rig.add(cluster.joining_nodes());
+    rig.run(5).await;
+    let masks = |rig: &Rig| -> Vec<String> {
+        rig.nodes
+            .values()
+            .map(|it| pod_ranges(it).iter().map(|range| &range[range.len() - 3..]).collect())
+            .collect()
+    };
+    assert_eq!(masks(&rig), ["/26/60", "/22/64", "/25/64", "/24/64", ""]);
+    assert!(rig.warning("e000000").unwrap().contains("kubernetesNodeCIDRMaskIPV4"));
+
+    tag(&rig, "virtualMachineScaleSets/e", json!({"kubernetesNodeCIDRMaskIPV4": "23"}));
+    rig.run(65).await;
+    assert_eq!(masks(&rig)[4], "/23/64");
+    let all: Vec<ipnet::IpNet> =
+        rig.nodes.values().flat_map(pod_ranges).map(|it| it.parse().unwrap()).collect();
+    assert!(all.iter().all(|range| all.iter().filter(|other| other.contains(range)).count() == 1));
+}
