@@ -1,4 +1,4 @@
-//! The node side, on loop devices under a made-up sysfs tree, and on a real API server.
+//! The controller side against the simulator, the node side on loop devices, and both on a real API server.
 
 #![cfg(test)]
 
