@@ -48,7 +48,16 @@ impl Reconciler {
         self.fleet.observed()
     }
 
-    pub fn set_service(&mut self, service: Service) {
+    pub fn set_service(&mut self, mut service: Service) {
+        // A change of type wipes the status, which may be the last trace of an address.
+        if let Some(known) = self
+            .cluster
+            .services
+            .get(&service.id)
+            .filter(|_| service.is_leaving() && service.reported.is_empty())
+        {
+            service.reported = known.reported.clone();
+        }
         if !self
             .cluster
             .services

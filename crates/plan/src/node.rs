@@ -50,15 +50,21 @@ impl Node {
         let spec = node.spec.as_ref();
         let control_plane = CONTROL_PLANE.iter().any(|key| label(key).is_some())
             || label(LEGACY_ROLE).is_some_and(|role| role == "master");
-        let excluded = label(EXCLUDE).is_some()
-            || label(MANAGED).is_some_and(|managed| managed.eq_ignore_ascii_case("false"))
+        let is_elsewhere = label(MANAGED)
+            .is_some_and(|managed| managed.eq_ignore_ascii_case("false"))
             || label(GROUP).is_some_and(|group| config.group.name != **group);
+        // Upstream honours the value `false` for pools of addresses only.
+        let by_address = config.pool_type == PoolType::NodeIp;
+        let excluded = label(EXCLUDE)
+            .is_some_and(|value| !(by_address && value.eq_ignore_ascii_case("false")));
         let mut taints = spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         let draining = node.metadata.deletion_timestamp.is_some()
             || taints.any(|taint| taint.key == SCALE_DOWN_TAINT);
         let membership = match config.pool_type {
             _ if excluded => Membership::Leaves,
             PoolType::NodeIp if draining || control_plane => Membership::Leaves,
+            PoolType::NodeIp if is_elsewhere => Membership::AsIs,
+            _ if is_elsewhere => Membership::Leaves,
             _ if draining || (control_plane && config.exclude_control_plane) => Membership::AsIs,
             _ => Membership::Joins,
         };

@@ -33,8 +33,8 @@ struct Controller {
     /// The latest plan, which is current unless `is_outdated`.
     plan: Plan,
     is_outdated: bool,
-    /// Since when Nodes have been joining or leaving pools.
-    hosts_changing: Option<Instant>,
+    /// When the first and the latest of the Nodes now changing pools did so.
+    hosts_changing: Option<(Instant, Instant)>,
 }
 
 pub async fn run(context: Context, nodes: UnboundedReceiver<Change<Node>>) {
@@ -95,7 +95,10 @@ impl Controller {
             landings = self.reconciler.changed() => {
                 for landing in landings.iter().filter(|landing| !landing.effect.nodes.is_empty()) {
                     match landing.result {
-                        Ok(()) => self.hosts_changing = self.hosts_changing.or(Some(fleet::now())),
+                        Ok(()) => {
+                            let now = fleet::now();
+                            self.hosts_changing.get_or_insert((now, now)).1 = now;
+                        }
                         Err(_) => self.metrics.failed(UPDATE),
                     }
                 }
@@ -137,9 +140,9 @@ impl Controller {
             ("waiting", plan.services.len() - ready - refused),
         ]);
         let is_settled = plan.writes.is_empty() && !self.reconciler.is_writing();
-        if let Some(since) = self.hosts_changing.take_if(|_| is_settled) {
+        if let Some((since, latest)) = self.hosts_changing.take_if(|_| is_settled) {
             self.metrics.finished(UPDATE, fleet::now() - since);
-            self.reporter.hosts_changed(since);
+            self.reporter.hosts_changed(latest);
         }
         plan.writes.clear();
         self.plan = plan;

@@ -314,3 +314,21 @@ async fn an_additional_ip_does_not_open_a_restricted_service() {
     let wide = "Allow Internet > 198.18.0.4:80".to_owned();
     assert!(!rig.openings().contains(&wide), "{} {:?}", rig.is_ready("a"), rig.openings());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retype_that_drops_the_annotation_still_closes_an_additional_ip() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[("azure-additional-public-ips", "198.19.9.1")]));
+    rig.settle().await;
+    rig.apply(with(service("web", &[80], &[]), "spec", "type", "ClusterIP".into()));
+    rig.settle().await;
+    assert_eq!(rig.openings(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_rule_on_the_nodes_is_warned_of() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, (RANGES, OFFICE), (DENY, "true")]));
+    rig.settle().await;
+    rig.assert_warned("web", "the Nodes' own addresses");
+}

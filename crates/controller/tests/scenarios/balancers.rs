@@ -190,6 +190,7 @@ async fn an_address_survives_a_move_and_a_shared_one_blocks_it() {
 #[tokio::test(start_paused = true)]
 async fn a_local_service_has_a_pool_of_its_endpoints_nodes() {
     let mut rig = several(json!({})).await;
+    rig.label_node("spare000000", json!({"node-role.kubernetes.io/control-plane": ""}));
     let web = service("web", &[80], &[]);
     rig.apply(with(
         with(web.clone(), "spec", "externalTrafficPolicy", "Local".into()),

@@ -234,3 +234,16 @@ async fn a_vm_whose_node_went_while_we_were_down_leaves() {
     rig.run_for(1800 * SECOND).await;
     assert_eq!(rig.members("kubernetes", "kubernetes"), ["as-0-nic"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_of_addresses_keeps_the_nodes_that_upstream_keeps() {
+    let keys = json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"});
+    let mut rig = Rig::of(&Cluster::new().scale_set("pool", 3), keys).await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.label_node("pool000000", json!({EXCLUDE: "false"}));
+    rig.label_node("pool000001", json!({"kubernetes.azure.com/managed": "false"}));
+    rig.label_node("pool000002", json!({EXCLUDE: "true"}));
+    rig.settle().await;
+    assert_eq!(members(&rig), ["pool000000", "pool000001"].map(|node| rig.node_address(node)));
+}

@@ -12,7 +12,7 @@ use super::frontend::{Anchor, Drafted, Seating, Usher};
 use super::placement::Placer;
 use super::public_ip::{self, IpChoice};
 use super::rules::{self, Wiring};
-use super::{Round, names, private_link, security};
+use super::{Round, names, pools, private_link, security};
 use crate::observed::{Setback, Step, refuse};
 use crate::service::annotation::ADDITIONAL_IPS;
 use crate::service::{Source, Spec, Wish};
@@ -203,10 +203,10 @@ impl<'a> Resolver<'_, 'a> {
         family: Family,
     ) -> Step<Name> {
         let settings = self.round.settings;
+        let pool = pools::name_for(self.round, case.service, spec, family);
         if !spec.local || self.round.config.balancers.is_empty() {
-            return Ok(names::cluster_pool(settings, family));
+            return Ok(pool);
         }
-        let pool = names::local_pool(case.service, family);
         let is_taken = self.local_pools.contains_key(&pool)
             || Family::BOTH.iter().any(|family| names::cluster_pool(settings, *family) == pool)
             || self.round.balancer(balancer).is_some_and(|built| {

@@ -183,6 +183,10 @@ impl Spec {
                 node_port(listener.port, reader);
             }
         }
+        if !footprint.floating_ip && footprint.access.denies_others {
+            let effect = "the deny rule names the Nodes' own addresses, and blocks whatever else reaches them";
+            reader.warn("ConflictConfiguration", format!("{}: {effect}", a::NO_FLOATING_IP.key()));
+        }
         let pin = self.sources.values().find_map(Source::field);
         if let Some(pin) = pin.filter(|_| !self.configurations.is_empty()) {
             let key = reader.at(&a::CONFIGURATIONS).key;

@@ -8,6 +8,7 @@ use azure::model::{Link, LoadBalancer, Pool, PoolMember, PoolMemberProperties, S
 use serde_json::json;
 
 use super::{Attachments, Demand};
+use crate::node::Membership;
 use crate::observed::{Step, refuse};
 use crate::planner::Round;
 use crate::{Action, Precondition, Write};
@@ -27,11 +28,16 @@ pub(super) fn members(round: &Round<'_>, demand: &Demand<'_>) -> Step<Vec<PoolMe
     let mut missing: BTreeMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(demand.family)?, &*node.name))).collect();
     // A Node that shows no address just now has not left.
-    let silent: HashSet<&str> =
-        nodes.iter().filter(|node| node.addresses.is_empty()).map(|node| &*node.name).collect();
+    let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
+    let as_is = round
+        .cluster
+        .nodes
+        .values()
+        .filter(|node| node.membership == Membership::AsIs && !demand.is_local);
+    let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
     let stays = |member: &&&PoolMember| {
         member.properties.address().is_some_and(|address| missing.remove(&address).is_some())
-            || silent.contains(member.name.as_str())
+            || left_in.contains(member.name.as_str())
     };
     let mut members: Vec<PoolMember> =
         present.iter().filter(stays).map(|member| (*member).clone()).collect();

@@ -18,6 +18,7 @@ use super::case::Case;
 use super::{Round, names};
 use crate::node::Membership;
 use crate::observed::{Setback, Step};
+use crate::service::Spec;
 use crate::{Family, Node, Service};
 
 /// The pools that some Service uses. The others are left as they are.
@@ -28,6 +29,7 @@ pub struct Demand<'a> {
     balancer: ResourceId,
     family: Family,
     built: Option<(&'a LoadBalancer, &'a Pool)>,
+    is_local: bool,
     /// Someone else fills it.
     is_pre_configured: bool,
     /// The Nodes that should join, if their machines can.
@@ -70,6 +72,7 @@ impl<'a> Pools<'a> {
                 round.plan.borrow_mut().missing_pools.insert(id.clone());
             }
             let demand = Demand {
+                is_local: local.is_some(),
                 is_pre_configured: is_pre_configured
                     && built.is_some()
                     && local.is_none()
@@ -154,6 +157,15 @@ impl<'a> Pools<'a> {
     }
 }
 
+/// With several load balancers a Local Service has a pool of its own.
+pub(super) fn name_for(round: &Round<'_>, service: &Service, spec: &Spec, family: Family) -> Name {
+    if spec.local && !round.config.balancers.is_empty() {
+        names::local_pool(service, family)
+    } else {
+        names::cluster_pool(round.settings, family)
+    }
+}
+
 fn pools_of<'c>(case: &'c Case<'_>) -> impl Iterator<Item = (&'c ResourceId, Name)> {
     let wanted = case
         .target()
@@ -172,10 +184,8 @@ fn joining<'a>(round: &Round<'a>) -> impl Iterator<Item = &'a Node> + use<'a> {
 /// Without any EndpointSlice nothing is known of the Pods, and the probe must tell.
 fn with_endpoints<'a>(round: &Round<'a>, service: &Service) -> Vec<&'a Node> {
     match round.cluster.endpoints.get(service.key.as_str()) {
-        Some(names) => {
-            let nodes = names.iter().filter_map(|name| round.cluster.nodes.get(name));
-            nodes.filter(|node| node.membership == Membership::Joins).collect()
-        }
+        // Its traffic must go where its Pods are, also on a Node that other Services avoid.
+        Some(names) => names.iter().filter_map(|name| round.cluster.nodes.get(name)).collect(),
         None => joining(round).collect(),
     }
 }

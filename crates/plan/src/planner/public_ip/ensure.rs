@@ -197,6 +197,9 @@ fn wanted_tags(round: &Round<'_>, ip: &PublicIp, users: &[User<'_, '_>]) -> Tags
             if !wanted.contains_key(key)
                 || ip.tag(key).is_some_and(|present| present.eq_ignore_ascii_case(value))
             {
+                // Upstream takes another spelling of a configured key for a stray tag.
+                let key =
+                    round.config.tags.get_key_value(key).map_or(key, |(configured, _)| configured);
                 wanted.insert(key.clone(), value.clone());
             }
         }

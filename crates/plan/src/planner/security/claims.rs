@@ -11,7 +11,7 @@ use super::shape::{self, Shape};
 use crate::observed::{Setback, Step};
 use crate::planner::built::Holding;
 use crate::planner::case::{Case, Stance};
-use crate::planner::pools::Pools;
+use crate::planner::pools::{self, Pools};
 use crate::planner::target::Target;
 use crate::planner::{Round, names, public_ip, rules};
 use crate::service::{Port, Protocol};
@@ -41,6 +41,8 @@ pub struct Claims<'r, 'a> {
     /// Entries that are to go, but not yet.
     pub lingering: HashSet<Entry<'r>>,
 
+    /// Addresses whose entries stay until their Service is rebuilt.
+    pub held: HashSet<IpAddr>,
     /// Entries of a kept Service that admit more than it asks for.
     pub revoked: HashMap<Entry<'r>, &'r Case<'a>>,
     /// The Services that an address traces to.
@@ -80,6 +82,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             kept: HashSet::new(),
             lingering: HashSet::new(),
 
+            held: HashSet::new(),
             revoked: HashMap::new(),
             traced: HashMap::new(),
             exact: HashMap::new(),
@@ -145,6 +148,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             self.exact.insert(case.id(), destinations);
             return;
         }
+        self.held.extend(case.addresses(self.round));
         // What is built stays open until its replacement is, except an address that must go first.
         // After a refusal that stays open too, or each new try would interrupt the Service.
         if self.round.memory.holds.has_strike(case.id(), &target.balancer) {
@@ -161,13 +165,12 @@ impl<'r, 'a> Claims<'r, 'a> {
 
     fn destinations(&self, case: &Case<'a>, target: &Target<'a>) -> Step<Vec<IpAddr>> {
         let footprint = &case.service.footprint;
+        // Like upstream, it opens the Nodes in the other family's pool too.
+        let pools = Family::BOTH
+            .map(|family| pools::name_for(self.round, case.service, target.spec, family));
         let mut destinations = match footprint.floating_ip || !footprint.access.needs_rules() {
             true => target.addresses().collect(),
-            false => self.pools.addresses(
-                self.round,
-                &target.balancer,
-                target.halves.iter().map(|half| &half.pool),
-            )?,
+            false => self.pools.addresses(self.round, &target.balancer, &pools)?,
         };
         destinations.extend(&footprint.additional);
         Ok(destinations)

@@ -270,6 +270,10 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             round.view.observed.pending.get(id).into_iter().flat_map(|effect| &effect.addresses);
         self.guard.open.extend(in_flight.clone());
         self.guard.listed.extend(in_flight);
+        let held = self.claims.held.iter();
+        self.guard.listed.extend(
+            held.filter(|it| self.claims.entries.contains_key(it) || self.touched.contains(it)),
+        );
         let is_secured =
             |address: &IpAddr| self.guard.is_closed(*address) && !self.undenied.contains(address);
         let restricted = self.cases.iter().filter(|case| case.service.footprint.access.restricted);
