@@ -10,20 +10,24 @@ use kube::api::{Api, ListParams};
 use plan::Provider;
 use plan::disk::parse_id;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 use super::{Result, status};
 
 /// Small, since a page of whole objects is what memory has to hold.
 pub const PAGE_SIZE: u32 = 100;
+/// Every attach reads its Node, and each read in flight takes a TLS connection.
+const NODE_READS_AT_ONCE: usize = 4;
 
 pub struct Cluster {
     kube: kube::Client,
     driver_name: String,
+    node_reads: Semaphore,
 }
 
 impl Cluster {
     pub fn new(kube: kube::Client, driver_name: String) -> Self {
-        Self { kube, driver_name }
+        Self { kube, driver_name, node_reads: Semaphore::new(NODE_READS_AT_ONCE) }
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Node>> {
@@ -33,6 +37,7 @@ impl Cluster {
         {
             return Ok(None);
         }
+        let _turn = self.node_reads.acquire().await;
         Api::all(self.kube.clone()).get_opt(name).await.map_err(status::of_kubernetes)
     }
 

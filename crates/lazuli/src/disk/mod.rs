@@ -13,10 +13,14 @@ use controller::process::kube_client;
 use disk::node::{self, DiskLimit, Node, Sources};
 use disk::{Controller, Server};
 use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
 use tracing::warn;
 
 pub use self::flags::{Flags, with_two_dashes};
 use crate::controller::announce;
+
+/// The sidecars make hundreds of calls at once, and each exchange in flight takes a TLS connection.
+const EXCHANGES_AT_ONCE: usize = 32;
 
 /// Only the pre-stop hook ends by itself.
 pub async fn run(flags: Flags) -> Result<()> {
@@ -47,8 +51,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         tolerate(cloud::load(&flags.cloud, kube.as_ref()).await, needs_azure)?.map(Arc::new);
     let arm = match &config {
         Some(config) => {
-            let options = arm::Options { metrics: arm_metrics, ..Default::default() };
-            let client = arm::Client::connect(config, options).await.context("cannot reach Azure");
+            let client = connect(config, arm_metrics).await.context("cannot reach Azure");
             tolerate(client.map(Some), needs_azure)?
         }
         None => None,
@@ -81,6 +84,21 @@ pub async fn run(flags: Flags) -> Result<()> {
         ended = metrics::serve(&flags.metrics_address, registry) => ended,
         Err(error) = server.serve(&flags.endpoint) => Err(error).with_context(|| format!("--endpoint {}", flags.endpoint)),
     }
+}
+
+async fn connect(config: &Config, metrics: arm::Metrics) -> arm::Result<arm::Client> {
+    let shared = Arc::new((arm::HttpTransport::new()?, Semaphore::new(EXCHANGES_AT_ONCE)));
+    let transport = move |request| {
+        let shared = shared.clone();
+        async move {
+            let (network, turns) = &*shared;
+            let _turn = turns.acquire().await?;
+            arm::Transport::send(network, request).await
+        }
+    };
+    let options =
+        arm::Options { metrics, transport: Some(Arc::new(transport)), ..Default::default() };
+    arm::Client::connect(config, options).await
 }
 
 fn tolerate<T>(result: Result<Option<T>>, is_needed: bool) -> Result<Option<T>> {
