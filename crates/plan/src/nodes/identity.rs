@@ -75,7 +75,8 @@ pub(super) fn initialise(edit: &mut Edit, host: &Host, profile: &Profile, style:
     if host.provider == Provider::Unset {
         edit.provider_id = Some(provider_id(&profile.id));
     }
-    if style.wait_routes && host.is_network_unavailable.is_none() {
+    // An unmanaged Node gets no route, so its wait would never end.
+    if style.wait_routes && host.is_managed && host.is_network_unavailable.is_none() {
         edit.network = Some(Network::AwaitingRoutes);
     }
     lift_taint(edit, host);

@@ -12,12 +12,20 @@ use crate::observed::{Setback, Step};
 /// A machine's NICs.
 pub(super) struct Wiring<'a> {
     /// Where the primary NIC is read.
-    pub scope: Scope,
+    scope: Scope,
+    /// Where a plain VM is read. It can get other NICs, or be made again under its old name.
+    vm_scope: Option<Scope>,
     primary: &'a Interface,
     others: Vec<&'a Interface>,
 }
 
 impl<'a> Wiring<'a> {
+    /// Passes once it has been read since this was first asked about `about`.
+    pub fn confirm(&self, round: &Round, about: &str) -> Step<()> {
+        let vm = self.vm_scope.as_ref().map_or(Ok(()), |scope| round.view.confirm(scope, about));
+        round.view.confirm(&self.scope, about).and(vm)
+    }
+
     /// Each address, with its configuration and whether it is on the primary NIC.
     pub fn addresses(&self) -> impl Iterator<Item = (IpAddr, &'a IpConfiguration, bool)> {
         let nics = [self.primary].into_iter().chain(self.others.iter().copied());
@@ -58,7 +66,7 @@ impl<'a> Round<'a> {
             let mut others = self.view.children::<Interface>(&scope, id, "networkInterfaces")?;
             let position = primary_position(&others, |nic| nic.properties.primary);
             let primary = others.remove(position.ok_or_else(|| lacks_nic(&scope))?);
-            return Ok(Wiring { scope, primary, others });
+            return Ok(Wiring { scope, vm_scope: None, primary, others });
         }
         let scope = Scope::Interfaces(id.group());
         self.view.want(&scope);
@@ -70,7 +78,8 @@ impl<'a> Round<'a> {
         for nic in attached.filter(|nic| nic.id != primary.id) {
             others.extend(self.view.get::<Interface>(&Scope::Interfaces(nic.id.group()), &nic.id)?);
         }
-        Ok(Wiring { scope: Scope::Interfaces(primary.id.group()), primary, others })
+        let vm_scope = Some(Scope::of_machine(id));
+        Ok(Wiring { scope: Scope::Interfaces(primary.id.group()), vm_scope, primary, others })
     }
 
     pub(super) fn missing(&self, scope: &Scope, id: &ResourceId) -> Setback {
@@ -143,9 +152,7 @@ fn initialise(round: &Round, host: &Host, style: Style, plan: &mut Plan) -> Step
     let (wiring, profile) = (wiring?, profile?);
     // A VM can be made again under its old name. An instance's number is never reused.
     if id.parent().is_none() {
-        let about = format!("initialise {}", host.uid);
-        let vm = round.view.confirm(&Scope::of_machine(&id), &about);
-        round.view.confirm(&wiring.scope, &about).and(vm)?;
+        wiring.confirm(round, &format!("initialise {}", host.uid))?;
     }
     let addresses = identity::addresses(host, &addresses(round, &id, &wiring)?, true)
         .map_err(|why| round.view.refuse_if_confirmed(&wiring.scope, &host.uid, why))?;
@@ -162,7 +169,7 @@ fn refresh(round: &Round, host: &Host, id: &ResourceId, plan: &mut Plan) -> Step
         Ok(None) => {}
         Ok(changed) => {
             // The Node may be newer than the listing.
-            round.view.confirm(&wiring.scope, &format!("{} has {:?}", host.uid, host.addresses))?;
+            wiring.confirm(round, &format!("{} has {:?}", host.uid, host.addresses))?;
             plan.edit(host, |edit| edit.addresses = changed);
         }
         Err(why) => {

@@ -38,7 +38,7 @@ impl Allocations {
             .retain(|uid, _| cluster.hosts.get(uid).is_some_and(|it| it.pod_ranges.is_none()));
         for (uid, edit) in &plan.edits {
             if let Some(ranges) = &edit.pod_ranges {
-                self.promised.entry(uid.clone()).or_insert_with(|| ranges.clone());
+                self.promised.insert(uid.clone(), ranges.clone());
             }
         }
         self.next.extend(plan.next_ranges.iter().copied());
@@ -54,17 +54,18 @@ pub(super) fn plan(round: &Round, settings: &RangeSettings, plan: &mut Plan) {
         return;
     }
     let Allocations { promised, next } = &round.memory.allocations;
-    let taken = || {
-        let held = round.cluster.hosts.values().flat_map(Host::ranges);
-        held.chain(promised.values().flatten()).chain(&settings.withheld)
-    };
+    let held = || round.cluster.hosts.values().flat_map(Host::ranges);
+    let taken = || held().chain(promised.values().flatten()).chain(&settings.withheld);
+    // A Node can register with a range, such as one that is restored from a backup.
+    let in_use: Vec<_> = settings.cluster.iter().map(|it| Space::new(*it, held(), None)).collect();
+    let is_in_use = |range| in_use.iter().any(|space| space.has_taken_from(range));
     let mut spaces: Vec<_> = (settings.cluster.iter())
         .map(|whole| Space::new(*whole, taken(), next.get(&Family::of(whole.addr())).copied()))
         .collect();
     for host in waiting {
         let ranges = match promised.get(&host.uid) {
-            Some(ranges) => Ok(ranges.clone()),
-            None => allocate(round, settings, host, &mut spaces),
+            Some(ranges) if !ranges.iter().any(is_in_use) => Ok(ranges.clone()),
+            _ => allocate(round, settings, host, &mut spaces),
         };
         match ranges {
             Ok(ranges) => plan.edit(host, |edit| edit.pod_ranges = Some(ranges)),
@@ -184,6 +185,12 @@ impl Space {
                 _ => return Some(first),
             }
         }
+    }
+
+    fn has_taken_from(&self, range: &IpNet) -> bool {
+        let (first, last) = bounds(range);
+        self.whole.contains(range)
+            && self.taken.range(..=last).next_back().is_some_and(|(_, end)| *end >= first)
     }
 
     fn take(&mut self, range: &IpNet) {

@@ -8,6 +8,7 @@ use azure::{Name, Scope};
 use ipnet::IpNet;
 
 use super::host::parse_range;
+use super::lookup::Wiring;
 use super::{Cluster, Host, Network, Plan, Round};
 use crate::node::Provider;
 use crate::observed::{Setback, Step, refuse as refusal};
@@ -29,8 +30,8 @@ struct Table<'a> {
 }
 
 /// A Node's addresses on its primary NIC.
-struct Hops {
-    scope: Scope,
+struct Hops<'a> {
+    wiring: Wiring<'a>,
     addresses: Vec<IpAddr>,
     /// The Node reports addresses of its own, and its machine has them all.
     is_corroborated: bool,
@@ -40,8 +41,10 @@ pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
     let is_due =
         |host: &&&Host| host.is_managed && !host.ranges().is_empty() && !host.is_uninitialised();
     // Asked for ahead of the table, so that the reads run side by side.
-    let hosts: Vec<_> =
+    let mut hosts: Vec<_> =
         round.hosts.iter().filter(is_due).map(|it| (*it, hops(round, it))).collect();
+    // Another provider's Node is ours to mark only if it turns out to be an Azure machine.
+    hosts.retain(|(host, hops)| host.provider != Provider::Other || matches!(hops, Ok(Some(_))));
     let (scope, found) = match read(round) {
         Ok(read) => read,
         Err(setback) => {
@@ -58,7 +61,6 @@ pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
     for (host, hops) in hosts {
         let changes = match hops {
             Ok(Some(hops)) => table.changes(round, host, &hops),
-            Ok(None) if host.provider == Provider::Other => continue,
             Ok(None) => Err(round.no_machine(host)),
             Err(setback) => Err(setback),
         };
@@ -118,7 +120,7 @@ fn read<'a>(round: &Round<'a>) -> Step<(Scope, Option<&'a RouteTable>)> {
 }
 
 /// They come from Azure: a kubelet can put any address into its Node's status.
-fn hops(round: &Round, host: &Host) -> Step<Option<Hops>> {
+fn hops<'a>(round: &Round<'a>, host: &Host) -> Step<Option<Hops<'a>>> {
     let Some(id) = round.machine_id(host)? else { return Ok(None) };
     let wiring = round.wiring(&id)?;
     let (all, reported): (Vec<_>, _) = (wiring.addresses().collect(), host.internal_addresses());
@@ -126,7 +128,7 @@ fn hops(round: &Round, host: &Host) -> Step<Option<Hops>> {
     Ok(Some(Hops {
         addresses: all.iter().filter(|(.., is_primary)| *is_primary).map(|it| it.0).collect(),
         is_corroborated: !reported.is_empty() && reported.iter().all(is_known),
-        scope: wiring.scope,
+        wiring,
     }))
 }
 
@@ -206,7 +208,7 @@ impl<'a> Table<'a> {
     /// The routes of one Node that are missing or wrong, as they should be.
     fn changes(&self, round: &Round, host: &Host, hops: &Hops) -> Step<Vec<Route>> {
         let about = || format!("route {} at {:?}", host.uid, host.internal_addresses());
-        let read_afresh = || round.view.confirm(&hops.scope, &about());
+        let read_afresh = || hops.wiring.confirm(round, &about());
         if !hops.is_corroborated {
             read_afresh()?;
         }

@@ -1,3 +1,4 @@
+use plan::nodes::{Address, Host, Network, Profile, Style, plan_from_metadata};
 use serde_json::{Value, json};
 use sim::cluster::{Cluster, compute_id, network_id};
 use sim::{Effect, Fault};
@@ -163,4 +164,21 @@ async fn a_vm_made_again_under_its_old_name_is_read_again() {
     rig.add(cluster.joining_nodes().into_iter().take(1));
     rig.run(2).await;
     assert_eq!(rig.node("flex-0")["metadata"]["labels"][ZONE], "eastus-3");
+}
+
+#[test]
+fn only_a_node_that_will_get_a_route_waits_for_one() {
+    for (managed, expected) in [("true", Some(Network::AwaitingRoutes)), ("false", None)] {
+        let mut node = Cluster::new().availability_set("set", 1).joining_nodes().remove(0);
+        node["metadata"]["labels"] = json!({"kubernetes.azure.com/managed": managed});
+        let host = Host::parse(&serde_json::from_value(node).unwrap());
+        let uid = host.uid.clone();
+        let cluster =
+            plan::nodes::Cluster { hosts: [(uid.clone(), host)].into(), ..Default::default() };
+        let address =
+            Address { private: [10, 224, 10, 4].into(), public: None, is_on_primary_nic: true };
+        let style = Style { wait_routes: true, beta_labels: false };
+        let plan = plan_from_metadata(&cluster, &Profile::default(), &[address], true, style);
+        assert_eq!((plan.edits[&uid].initialises, plan.edits[&uid].network), (true, expected));
+    }
 }

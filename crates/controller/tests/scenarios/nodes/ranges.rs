@@ -113,3 +113,17 @@ async fn the_cloud_allocator_takes_sizes_from_the_sets_tags() {
         rig.nodes.values().flat_map(pod_ranges).map(|it| it.parse().unwrap()).collect();
     assert!(all.iter().all(|range| all.iter().filter(|other| other.contains(range)).count() == 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_planned_range_that_another_node_brings_along_is_not_handed_out() {
+    let mut rig = Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/22"], |_| {}).await;
+    rig.unreachable.insert("a".into());
+    rig.add([bare("a")]);
+    rig.run(0).await;
+    rig.add([bare("restored")]);
+    rig.node("restored")["spec"]["podCIDRs"] = json!(["10.0.0.128/25"]);
+    rig.run(10).await;
+    rig.unreachable.clear();
+    rig.run(1).await;
+    assert_eq!(ranges(&rig), ["10.0.1.0/24", "10.0.0.128/25"]);
+}

@@ -2,9 +2,9 @@ use std::sync::{Arc, Mutex};
 
 use http::Method;
 use serde_json::{Value, json};
-use sim::cluster::{Cluster, network_id};
+use sim::cluster::{Cluster, compute_id, network_id};
 use sim::{CallKind, Effect, Fault};
-use testkit::nodes::{is_routed, network};
+use testkit::nodes::{addresses, is_routed, network};
 
 use super::{Rig, table_id};
 use crate::rig::items;
@@ -282,4 +282,40 @@ async fn routes_outlast_failed_reads_and_a_missing_table_is_made_and_tagged() {
     rig.restart().await;
     rig.run(600).await;
     assert_eq!((routed(&rig), rig.count(CallKind::Write)), (2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_with_a_new_nic_is_not_taken_for_the_one_that_it_left_behind() {
+    for initialise in [None, Some(Default::default())] {
+        let cluster = Cluster::new().availability_set("node", 1);
+        let mut rig =
+            Rig::with(&cluster, json!({}), &["10.240.0.0/14"], |it| it.initialise = initialise)
+                .await;
+        rig.add(cluster.nodes());
+        rig.run(10).await;
+
+        let id = network_id("networkInterfaces/new");
+        let configuration = json!({"name": "c", "properties": {"privateIPAddress": "10.224.7.7"}});
+        rig.sim
+            .seed([json!({"id": id, "properties": {"ipConfigurations": [configuration]}})])
+            .unwrap();
+        rig.sim.edit(&compute_id("virtualMachines/node-0"), |vm| {
+            vm["properties"]["networkProfile"]["networkInterfaces"] = json!([{"id": id}])
+        });
+        rig.node("node-0")["status"]["addresses"] =
+            json!([{"type": "InternalIP", "address": "10.224.7.7"}]);
+        rig.run(5).await;
+        assert_eq!(rig.routes(), ["node-0____102400024 10.240.0.0/24 10.224.7.7"]);
+        assert!(addresses(rig.node("node-0")).contains(&"InternalIP 10.224.7.7".into()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_does_not_mark_another_providers_node() {
+    let mut rig = Rig::new(&Cluster::new()).await;
+    rig.sim.inject(Fault::new(Effect::reply(403, "AuthorizationFailed")).path("virtualMachine"));
+    rig.add([json!({"metadata": {"name": "elsewhere"}, "spec": {"providerID": "aws:///i-1"}})]);
+    rig.run(60).await;
+    assert_eq!(network(rig.node("elsewhere")), None);
+    assert_eq!(rig.warning("elsewhere"), None);
 }
