@@ -13,6 +13,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, ResourceExt};
+use plan::device::Lun;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::Status;
@@ -91,6 +92,6 @@ async fn follow(
 fn record(attachment: VolumeAttachment, driver_name: &str) -> Option<(String, (String, u32))> {
     let VolumeAttachment { metadata, spec, status } = attachment;
     let status = status.filter(|status| status.attached && spec.attacher == driver_name)?;
-    let lun = status.attachment_metadata?.get("LUN")?.parse().ok()?;
+    let lun = status.attachment_metadata?.get("LUN")?.parse::<Lun>().ok()?.into();
     Some((metadata.name?, (spec.node_name, lun)))
 }

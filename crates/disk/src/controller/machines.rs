@@ -70,7 +70,12 @@ impl Driver {
         let mut gone = None;
         for holder in self.find(disk).await?.as_ref().map(holders).unwrap_or_default() {
             match self.host(&holder).await? {
-                Some(host) if is_called(&host, name) => return Ok(Some(holder)),
+                // A VM made from a specialised disk shows no host name.
+                Some(host)
+                    if is_called(&host, name) || holder.name().eq_ignore_ascii_case(name) =>
+                {
+                    return Ok(Some(holder));
+                }
                 Some(_) => {}
                 None => gone = Some(holder),
             }

@@ -37,6 +37,21 @@ pub fn capacity(range: Option<CapacityRange>) -> Result<Capacity> {
     Capacity::new(required_bytes, limit_bytes).map_err(status::of_refusal)
 }
 
+/// A node would refuse these only after the disk is made and attached.
+pub fn check_for_node(capabilities: &[VolumeCapability], parameters: &plan::Labels) -> Result<()> {
+    plan::device::tuning(parameters).map_err(|why| Status::invalid_argument(why.to_string()))?;
+    for capability in capabilities {
+        // Upstream's Windows node plugin may be the one to stage it.
+        if let Some(AccessType::Mount(mount)) = &capability.access_type
+            && !mount.fs_type.eq_ignore_ascii_case("ntfs")
+        {
+            let wanted = plan::device::Filesystem::wanted(&plan::Labels::new(), &mount.fs_type);
+            wanted.map_err(|why| Status::invalid_argument(why.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
 /// Why a disk with this many shares cannot be used in all these ways, if it cannot.
 pub fn obstacle(capabilities: &[VolumeCapability], shares: u32) -> Option<String> {
     capabilities.iter().find_map(|capability| {

@@ -38,6 +38,7 @@ impl Driver {
         let class = Class::parse(&request.parameters, &request.mutable_parameters, &self.config);
         let class = class.map_err(status::of_refusal)?;
         request::check(&request.volume_capabilities, class.shares)?;
+        request::check_for_node(&request.volume_capabilities, &request.parameters)?;
         detail.sku.get_or_init(|| class.sku.0.into());
         let capacity = request::capacity(request.capacity_range)?;
         let source = match request.volume_content_source.as_ref().map(|source| &source.r#type) {
@@ -155,7 +156,7 @@ impl Driver {
         let gib = request::capacity(request.capacity_range)?.gib;
         let online = self.options.online_resize;
         let decide = move |disk: &Disk| match holders(disk).first() {
-            _ if disk.gib() >= gib => Ok(None),
+            _ if disk.bytes() >= gib.saturating_mul(azure::model::GIB) => Ok(None),
             Some(holder) if !online => Err(Status::failed_precondition(format!(
                 "{} is attached to {holder}, and online resizing is off",
                 disk.id

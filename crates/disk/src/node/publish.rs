@@ -47,6 +47,10 @@ pub fn publish(host: &Host, publish: &Publish, caller: &Caller) -> Result<()> {
         Source::Block(address) => {
             let device = host.devices.wait_for(*address, caller)?;
             let table = Mounts::read()?;
+            // Once it is published, the pod may have mounted it itself.
+            if table.of_node(&device).next().is_none() {
+                super::stage::ensure_unused(&device, table.of_filesystem(device.number))?;
+            }
             let targets = table.of_node(&device).collect();
             let origin = Origin { path: &device.node, is_folder: false, read_only: false, targets };
             expose(host, publish, &origin, &table)

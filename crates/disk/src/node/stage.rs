@@ -31,12 +31,8 @@ pub fn stage(host: &Host, stage: &Stage, caller: &Caller) -> Result<()> {
         }
         mounts::unmount(&point)?;
     }
-    // Most likely the LUN is out of date, and this is another volume's disk.
-    if let Some(other) = table.of_filesystem(device.number).chain(table.of_node(&device)).next() {
-        let (lun, place) = (stage.address.lun, other.point.display());
-        let message = format!("{} at LUN {lun} is already in use at {place}", device.name);
-        return Err(Status::failed_precondition(message));
-    }
+
+    ensure_unused(&device, table.of_filesystem(device.number).chain(table.of_node(&device)))?;
 
     fs::create_dir_all(&point).map_err(cannot("create", &point))?;
     if !mounting.flags.direct {
@@ -50,6 +46,19 @@ pub fn stage(host: &Host, stage: &Stage, caller: &Caller) -> Result<()> {
     }
     // After an error the kubelet takes the volume for unmounted, and lets it be detached.
     fill(host, &device, &point, mounting).or_else(|error| mounts::unmount(&point).and(Err(error)))
+}
+
+/// If the device has one of these `mounts`, the LUN is most likely out of date and this is another volume's disk.
+pub fn ensure_unused<'a>(
+    device: &Device,
+    mut mounts: impl Iterator<Item = &'a Mount>,
+) -> Result<()> {
+    let Some(other) = mounts.next() else { return Ok(()) };
+    Err(Status::failed_precondition(format!(
+        "{} is already in use at {}",
+        device.name,
+        other.point.display()
+    )))
 }
 
 /// The folder stays, since it is the caller's.

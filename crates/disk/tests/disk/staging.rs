@@ -95,6 +95,9 @@ async fn a_stale_lun_does_not_get_another_volumes_disk() {
         stale.lun = lun;
         assert_refused(stale.stage(&driver).await, Code::FailedPrecondition, "already in use");
     }
+    let over_a_filesystem =
+        Volume::block(&machine, 0).publish(&driver, &machine.path("stale"), false).await;
+    assert_refused(over_a_filesystem, Code::FailedPrecondition, "already in use");
 }
 
 #[tokio::test]

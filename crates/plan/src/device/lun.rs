@@ -31,6 +31,12 @@ impl FromStr for Lun {
     }
 }
 
+impl From<Lun> for u32 {
+    fn from(lun: Lun) -> Self {
+        lun.0
+    }
+}
+
 impl fmt::Display for Lun {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)

@@ -171,3 +171,18 @@ async fn a_disk_whose_detach_is_stuck_is_not_reported_as_attached() {
     assert_eq!(rig.attach(&disk, NODE).await.unwrap(), 0);
     assert_eq!(rig.entries(&instance(0))[0]["toBeDetached"], false);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_without_a_host_name_is_known_by_its_own() {
+    let rig = Rig::new().await;
+    let (disk, mut vm) = (rig.disk("data"), rig.get(&compute_id("virtualMachines/plain-0")));
+    let id = compute_id("virtualMachines/far").replace("/rg/", "/other/");
+    (vm["id"], vm["name"]) = (json!(id), json!("far"));
+    vm["properties"].as_object_mut().unwrap().remove("osProfile");
+    vm["properties"]["instanceView"].as_object_mut().unwrap().remove("computerName");
+    rig.sim.remove(&compute_id("virtualMachines/plain-0"));
+    rig.sim.seed([vm]).unwrap();
+    set_entries(&rig.sim, &id, json!([entry(&disk, 0)]));
+    rig.detach(&disk, "far").await.unwrap();
+    assert_eq!(rig.entries(&id).len(), 0);
+}

@@ -140,3 +140,17 @@ async fn a_detach_comes_after_the_attach_that_its_caller_gave_up() {
     sleep(SECOND * 60).await;
     assert_eq!((rig.entries(&instance(0)).len(), rig.writes().len()), (0, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn rollbacks_that_are_all_refused_end_after_a_few_writes() {
+    let rig = Rig::new().await;
+    rig.fail_writes("First", "", "", 1);
+    rig.sim.inject(
+        sim::Fault::new(sim::Effect::reply(409, "ScopeLocked")).body("toBeDetached\":true"),
+    );
+    rig.fail_writes("Again", "", "", 8);
+    let results = rig.attach_all(&rig.disks(3)).await;
+    assert!(results.iter().all(Result::is_err), "{results:?}");
+    let writes = rig.writes().len();
+    assert!(writes < 20, "{writes} writes");
+}

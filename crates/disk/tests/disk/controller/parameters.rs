@@ -176,3 +176,19 @@ async fn the_defaults_are_upstreams() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_no_node_could_stage_is_not_created() {
+    use lazuli_disk::csi::volume_capability::{AccessType, MountVolume};
+
+    let rig = Rig::new().await;
+    let tuned = creating("data", 1, &[("perfProfile", "advanced"), ("device-setting/delete", "1")]);
+    assert!(
+        refused(rig.create(tuned).await, Code::InvalidArgument).contains("device-setting/delete")
+    );
+    let mut zfs = creating("data", 1, &[]);
+    zfs.volume_capabilities[0].access_type =
+        Some(AccessType::Mount(MountVolume { fs_type: "zfs".into(), ..Default::default() }));
+    assert!(refused(rig.create(zfs).await, Code::InvalidArgument).contains("fsType"));
+    assert_eq!(rig.count("disks"), 0);
+}

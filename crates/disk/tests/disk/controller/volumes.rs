@@ -310,3 +310,13 @@ async fn a_list_has_our_disks_and_honours_a_429_on_a_later_page() {
     );
     refused(list("3").await, Code::Aborted);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_just_past_a_whole_size_still_grows_to_the_next() {
+    let rig = Rig::new().await;
+    let disk = rig.disk_with(&disk_id("data"), |disk| {
+        disk["properties"]["diskSizeGB"] = json!(10);
+        disk["properties"]["diskSizeBytes"] = json!(10 * GIB + 512);
+    });
+    assert_eq!(expand(&rig, &disk, 11 * GIB).await.unwrap(), 11 * GIB);
+}

@@ -162,6 +162,10 @@ impl<E: Clone> Job<E> {
         if let Some(failure) = self.failure.take() {
             return Err(self.not_removed(failure));
         }
+        // Azure confirmed the removal, so this entry may be someone's new attachment.
+        if self.is_confirmed && !entry.is_leaving() {
+            return Err(self.not_removed(Failure::Unconfirmed));
+        }
         self.is_confirmed = false;
         if !entry.is_leaving() && !self.has_failed_removal {
             // Azure has seen no plain detach yet, so none has failed.

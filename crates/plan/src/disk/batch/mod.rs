@@ -219,7 +219,9 @@ fn choose<E: Clone>(jobs: &[(&Job<E>, Need)]) -> Vec<bool> {
         // Alone, so that a bad attach never gets a sound disk detached by force.
         removals
     };
-    // The entry of a failed attach would fail every write that leaves it in.
-    let is_due = |at: usize| jobs[at].0.is_undoing() && jobs[at].1 != Need::Wait;
+    // The entry of a failed attach would fail every write that leaves it in. A suspect waits its
+    // turn all the same, or the halves would never shrink.
+    let is_due =
+        |at: usize| jobs[at].0.is_undoing() && !jobs[at].0.is_suspect && jobs[at].1 != Need::Wait;
     (0..jobs.len()).map(|at| chosen.contains(&at) || is_due(at)).collect()
 }
