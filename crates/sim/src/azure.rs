@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::Method;
 
 use crate::clock::Clock;
+use crate::deployments::Run;
 use crate::exchange::{Outcome, Refusal, Reply, Request};
 use crate::faults::Faults;
 use crate::id::Id;
@@ -26,6 +27,8 @@ pub struct Azure {
     pub clock: Clock,
     pub store: Store,
     pub operations: Operations,
+    /// The deployments that are running.
+    pub runs: Vec<Run>,
     pub tokens: Tokens,
     pub buckets: Buckets,
     pub faults: Faults,
@@ -40,6 +43,7 @@ impl Azure {
             clock: Clock::new(),
             store: Store::new(),
             operations: Operations::default(),
+            runs: Vec::new(),
             tokens: Tokens::default(),
             buckets: Buckets::default(),
             faults: Faults::default(),
@@ -60,6 +64,7 @@ impl Azure {
                 Refusal::new(*status, code, message).retry_after(*retry_after).into()
             }
             _ if request.route().first() == Some(&"imds") => self.metadata(request),
+            _ if request.route().first() == Some(&"blob") => self.blob(request),
             (_, CallKind::Login) => self.login(request),
             _ => self.arm(request, kind),
         };
@@ -129,12 +134,12 @@ impl Azure {
             ));
         }
         match request.route()[..] {
+            _ if kind == CallKind::Poll => self.poll(request),
             ["subscriptions", _, "resourcegroups", _] => self.group(request),
             ["subscriptions", _, "resourcegroups", _, "providers", _, _, ..] => {
                 self.route_in_group(request)
             }
             _ if !request.is_read() => Err(request.not_allowed()),
-            _ if kind == CallKind::Poll => self.poll(request),
             ["subscriptions", _, "resourcegroups"] => Ok(self.list_groups(request)),
             ["subscriptions", _, "providers", _] => self.provider(request),
             ["subscriptions", _, "providers", "microsoft.compute", "skus"] => {
@@ -153,6 +158,7 @@ impl Azure {
         match (&request.method, request.path.is_resource()) {
             (&Method::GET, true) => self.read(request),
             (&Method::GET, false) => self.list(request),
+            (_, true) if types::deployment::is(&request.path) => self.write_deployment(request),
             (_, true) => self.write(request),
             (&Method::POST, false) => self.act(request),
             _ => Err(request.not_allowed()),
@@ -170,6 +176,7 @@ fn classify(request: &Request) -> CallKind {
         [.., ".well-known", "openid-configuration"] => CallKind::Login,
         _ if !request.is_read() => CallKind::Write,
         ["subscriptions", _, "operationresults", _]
+        | [.., "deployments", _, "operationstatuses", _]
         | ["subscriptions", _, "providers", _, "locations", _, _, _] => CallKind::Poll,
         _ => CallKind::Read,
     }

@@ -4,11 +4,13 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde_json::{Value, json};
 
+use crate::agent_pools::{self, Pool};
+
 pub const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 pub const GROUP: &str = "rg";
 pub const LOCATION: &str = "eastus";
 
-const SIZE: &str = "Standard_D4s_v5";
+pub const SIZE: &str = "Standard_D4s_v5";
 /// Machines start at 10.224.10.4, which leaves the subnet's first addresses to internal frontends.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 224, 10, 4);
 const FIRST_IPV6_ADDRESS: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x224, 0, 0, 0, 0, 0x10, 4);
@@ -68,6 +70,13 @@ enum SetKind {
     Uniform,
     Flexible,
     Availability,
+    AgentPool(OsDisks),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OsDisks {
+    Managed,
+    Blobs,
 }
 
 struct Machine<'a> {
@@ -99,6 +108,21 @@ impl Cluster {
         self.with(SetKind::Availability, name, size)
     }
 
+    /// Adds an agent pool: tagged VMs `k8s-NAME-11290731-0` and so on, and a deployment that can make more.
+    #[must_use]
+    pub fn agent_pool(self, name: &str, size: usize, disks: OsDisks) -> Self {
+        self.with(SetKind::AgentPool(disks), name, size)
+    }
+
+    /// The keys that `azure.json` needs for the agent pools to be scaled.
+    pub fn agent_pool_config(&self) -> Value {
+        json!({
+            "vmType": "standard",
+            "deployment": agent_pools::DEPLOYMENT,
+            "deploymentParameters": agent_pools::parameters(&self.pools()),
+        })
+    }
+
     /// Gives every machine an IPv6 address too.
     #[must_use]
     pub fn dual_stack(self) -> Self {
@@ -108,8 +132,16 @@ impl Cluster {
     pub fn resources(&self) -> Vec<Value> {
         let mut resources = network();
         resources.extend(self.sets.iter().map(|set| self.set_resource(set)));
-        resources
-            .extend(self.machines().flat_map(|machine| [self.vm(&machine), self.nic(&machine)]));
+        for machine in self.machines() {
+            let mut vm = self.vm(&machine);
+            if let SetKind::AgentPool(disks) = machine.set.kind {
+                resources.push(agent_pools::enrol(&mut vm, &machine.set.name, disks));
+            }
+            resources.extend([vm, self.nic(&machine)]);
+        }
+        if let pools @ [_, ..] = &self.pools()[..] {
+            resources.extend(agent_pools::resources(pools));
+        }
         resources
     }
 
@@ -135,6 +167,14 @@ impl Cluster {
     fn with(mut self, kind: SetKind, name: &str, size: usize) -> Self {
         self.sets.push(Set { kind, name: name.into(), size });
         self
+    }
+
+    fn pools(&self) -> Vec<Pool<'_>> {
+        let pools = self.sets.iter().filter_map(|Set { kind, name, size }| match *kind {
+            SetKind::AgentPool(disks) => Some(Pool { name, size: *size, disks }),
+            _ => None,
+        });
+        pools.collect()
     }
 
     fn machines(&self) -> impl Iterator<Item = Machine<'_>> {
@@ -172,7 +212,7 @@ impl Cluster {
 
     fn set_resource(&self, set: &Set) -> Value {
         let mode = match set.kind {
-            SetKind::Availability => {
+            SetKind::Availability | SetKind::AgentPool(_) => {
                 return resource(set.id(), json!({"platformFaultDomainCount": 3}));
             }
             SetKind::Uniform => "Uniform",
@@ -215,9 +255,11 @@ impl Cluster {
             SetKind::Flexible => {
                 vm["properties"]["virtualMachineScaleSet"] = json!({"id": set.id()})
             }
-            SetKind::Availability => vm["properties"]["availabilitySet"] = json!({"id": set.id()}),
+            SetKind::Availability | SetKind::AgentPool(_) => {
+                vm["properties"]["availabilitySet"] = json!({"id": set.id()})
+            }
         }
-        if set.kind != SetKind::Availability {
+        if set.is_scale_set() {
             vm["zones"] = json!([(index % 3 + 1).to_string()]);
         }
         vm
@@ -234,12 +276,13 @@ impl Cluster {
 }
 
 impl Set {
+    fn is_scale_set(&self) -> bool {
+        matches!(self.kind, SetKind::Uniform | SetKind::Flexible)
+    }
+
     fn id(&self) -> String {
-        let collection = if self.kind == SetKind::Availability {
-            "availabilitySets"
-        } else {
-            "virtualMachineScaleSets"
-        };
+        let collection =
+            if self.is_scale_set() { "virtualMachineScaleSets" } else { "availabilitySets" };
         compute_id(&format!("{collection}/{}", self.name))
     }
 }
@@ -248,6 +291,9 @@ impl Machine<'_> {
     fn host(&self) -> String {
         match self.set.kind {
             SetKind::Uniform => computer_name(&self.set.name, self.index as u64),
+            SetKind::AgentPool(_) => {
+                format!("{}{}", agent_pools::name_prefix(&self.set.name), self.index)
+            }
             _ => format!("{}-{}", self.set.name, self.index),
         }
     }

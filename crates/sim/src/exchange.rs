@@ -59,6 +59,10 @@ impl Request {
         self.headers.get(name).map(|value| value.to_str().unwrap_or_default())
     }
 
+    pub fn header_names(&self) -> impl Iterator<Item = &str> {
+        self.headers.keys().map(|name| name.as_str())
+    }
+
     pub fn is_read(&self) -> bool {
         self.method == Method::GET
     }

@@ -3,11 +3,15 @@
 //! It works on plain JSON and shares no model with Lazuli's client, so one mistake cannot hide in both. Use it in
 //! process through [`Sim::handle`], or on a socket through [`Sim::serve`]. `docs/simulator.md` lists its behaviour.
 
+mod actions;
+mod agent_pools;
 mod azure;
+mod blobs;
 mod calls;
 mod clock;
 pub mod cluster;
 mod control;
+mod deployments;
 mod exchange;
 mod faults;
 mod groups;
@@ -129,6 +133,12 @@ impl Sim {
     pub fn remove(&self, id: &str) -> bool {
         let azure = &mut *self.lock();
         seeding::remove(&mut azure.store, &azure.settings, &Id::new(id))
+    }
+
+    /// Evicts a spot machine: by its policy it is deleted or deallocated. Returns whether it is one.
+    pub fn evict(&self, id: &str) -> bool {
+        let azure = &mut *self.lock();
+        actions::evict(&mut azure.store, &azure.settings, &Id::new(id)).is_ok()
     }
 
     /// A resource or child as GET shows it, a machine with its instance view.

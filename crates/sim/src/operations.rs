@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::actions::Action;
 use crate::azure::Azure;
 use crate::exchange::{Outcome, Refusal, Reply, Request};
 use crate::id::Id;
@@ -15,15 +16,19 @@ use crate::{Effect, groups, render};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
-    Put { moves_etag: bool },
+    Put {
+        moves_etag: bool,
+    },
     Delete,
     DeleteGroup,
+    /// On a machine, or on those members of a scale set that name the operation.
+    Act(Action),
 }
 
 /// How long an operation takes and whether it fails, as the settings and faults decide.
 pub struct Pace {
-    duration: Duration,
-    failure: Option<Refusal>,
+    pub duration: Duration,
+    pub failure: Option<Refusal>,
 }
 
 impl Pace {
@@ -77,8 +82,12 @@ impl Operations {
     fn url(&self, request: &Request, name: &str, collection: &str) -> Option<String> {
         let Operation { resource, region, signature, .. } = self.all.get(name)?;
         let place = match types::of(resource).name().split_once('/') {
+            Some(("Microsoft.Resources", _)) if collection == "operations" => {
+                let deployment = request.path.segments().skip(2).collect::<Vec<_>>().join("/");
+                format!("{deployment}/operationStatuses")
+            }
+            Some(("Microsoft.Resources", _)) | None => "operationresults".into(),
             Some((provider, _)) => format!("providers/{provider}/locations/{region}/{collection}"),
-            None => "operationresults".into(),
         };
         let (origin, subscription, version) =
             (&request.origin, resource.subscription(), request.query.get("api-version")?);
@@ -91,6 +100,22 @@ impl Operations {
             (operation.running, operation.end, operation.failure) =
                 (false, now, Some(("Canceled", error)));
         }
+    }
+
+    /// Gives an open-ended operation its end, counted from its start.
+    pub fn close(&mut self, name: &str, pace: Pace) {
+        let order = self.due.extract_if(.., |_, due| due == name).next();
+        if let Some((operation, ((_, order), name))) = self.all.get_mut(name).zip(order) {
+            operation.end = operation.start.saturating_add(pace.duration);
+            operation.failure = pace.failure.map(|error| (FAILED, error));
+            self.due.insert((operation.end, order), name);
+        }
+    }
+
+    /// `None` while it runs.
+    pub fn outcome(&self, name: &str) -> Option<Outcome> {
+        let operation = self.all.get(name).filter(|operation| !operation.running)?;
+        Some(operation.failure.as_ref().map_or(Ok(()), |(_, error)| Err(error.clone())))
     }
 
     pub fn remaining(&self, name: &str, now: Duration) -> Duration {
@@ -128,8 +153,21 @@ impl Azure {
         name
     }
 
-    /// Ends the operations whose time has come. Everything that looks at the state calls this first.
+    /// Registers a PUT that lasts until [`Operations::close`].
+    pub fn start_open_ended(&mut self, resource: &Id) -> String {
+        let pace = Pace { duration: Duration::MAX, failure: None };
+        self.start(resource, Work::Put { moves_etag: false }, pace, "")
+    }
+
+    /// Catches up with the clock. Everything that looks at the state calls this first.
     pub fn advance(&mut self) {
+        self.end_due();
+        while self.step_deployments() {
+            self.end_due();
+        }
+    }
+
+    fn end_due(&mut self) {
         let now = self.clock.now();
         while let Some(due) = self.operations.due.first_entry().filter(|due| due.key().0 <= now) {
             let name = due.remove();
@@ -137,6 +175,9 @@ impl Azure {
             operation.running = false;
             let (id, work, succeeded) =
                 (operation.resource.clone(), operation.work, operation.failure.is_none());
+            if let Some((_, error)) = &operation.failure {
+                types::capacity::show_failure(&mut self.store, &id, error.error());
+            }
             self.end(&name, &id, work, succeeded);
             self.notify(&id);
         }
@@ -146,6 +187,7 @@ impl Azure {
         let (store, settings) = (&mut self.store, &self.settings);
         let pending = store.get(id).and_then(|entry| entry.pending.as_ref());
         match work {
+            Work::Act(action) => self.end_action(name, id, action, succeeded),
             Work::DeleteGroup if succeeded => groups::remove(store, id),
             // The resource was removed from outside meanwhile.
             _ if pending.is_none_or(|pending| pending.operation != name) => {}
@@ -174,6 +216,7 @@ impl Azure {
                 "The poll URL's parameters were changed.",
             ));
         }
+        let is_deployment = types::deployment::is(&operation.resource);
         let wait = self.settings.retry_after.filter(|_| operation.running);
         let failure = operation.failure.as_ref().filter(|_| !operation.running);
         if request.path.collection().key().ends_with("results")
@@ -184,11 +227,14 @@ impl Azure {
                 None if operation.running => Ok(Reply::empty(202)
                     .header("location", self.operations.result_url(request, name))
                     .retry_after(wait)),
-                None => Ok(Reply::empty(200)),
+                None => Ok(Reply::empty(if is_deployment { 204 } else { 200 })),
             };
         }
         let mut body = match failure {
             Some((status, refusal)) => json!({"status": status, "error": refusal.error()}),
+            None if operation.running && is_deployment => {
+                json!({"status": types::deployment::RUNNING})
+            }
             None => json!({"status": if operation.running { "InProgress" } else { SUCCEEDED }}),
         };
         let style = types::of(&operation.resource).style();

@@ -19,6 +19,10 @@ pub fn not_found(store: &Store, id: &Id) -> Refusal {
     if store.get(&top).is_some() {
         return Refusal::network(404, "NotFound", format!("Resource {id} not found."));
     }
+    if types::deployment::is(&top) {
+        let message = format!("Deployment '{}' could not be found.", top.name());
+        return Refusal::new(404, "DeploymentNotFound", message);
+    }
     if top != *id && types::of(&top).style() == Style::Compute {
         let message = format!("The parent resource '{}' of {id} could not be found.", top.name());
         return Refusal::new(404, "ParentResourceNotFound", message);

@@ -29,6 +29,10 @@ pub struct Settings {
     pub zones: Vec<String>,
     /// The machine sizes that the SKU API lists. A machine of another size has no limit on its disks.
     pub sizes: Vec<Size>,
+    /// Sizes whose new machines are accepted and then fail with `AllocationFailed`.
+    pub sold_out_sizes: Vec<String>,
+    /// Sizes whose new machines are refused with `SkuNotAvailable`.
+    pub restricted_sizes: Vec<String>,
     pub limits: Limits,
 }
 
@@ -46,6 +50,8 @@ impl Default for Settings {
             client_secret: None,
             zones: ["1", "2", "3"].map(String::from).into(),
             sizes: Size::usual(),
+            sold_out_sizes: Vec::new(),
+            restricted_sizes: Vec::new(),
             limits: Limits::default(),
         }
     }
@@ -86,6 +92,8 @@ pub struct Limits {
     pub scale_set_instances: usize,
     /// Machines in one subscription, standing in for the core quota.
     pub machines: usize,
+    /// Deployments in one group's history.
+    pub deployments: usize,
     pub tags: usize,
     pub request_bytes: usize,
 }
@@ -110,6 +118,7 @@ impl Default for Limits {
             public_ips: 1000,
             scale_set_instances: 1000,
             machines: 25_000,
+            deployments: 800,
             tags: 50,
             request_bytes: 4_194_304,
         }

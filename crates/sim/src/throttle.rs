@@ -156,11 +156,16 @@ impl Azure {
             return request.route().contains(&"microsoft.compute").then_some(COMPUTE_POLLS);
         }
         let is_view = request.path.key().ends_with("/instanceview");
-        let id = if is_view { request.path.collection() } else { request.path.clone() };
+        let is_action = request.method == Method::POST;
+        let id =
+            if is_view || is_action { request.path.collection() } else { request.path.clone() };
         let access = match request.method {
             Method::GET if id.is_resource() => Access::Get,
             Method::GET => Access::List,
             Method::DELETE => Access::Delete,
+            _ if matches!(request.route().last(), Some(&("delete" | "deallocate"))) => {
+                Access::Delete
+            }
             _ if self.store.get(&id).is_some() => Access::Update,
             _ => Access::Create,
         };

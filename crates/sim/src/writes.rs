@@ -44,6 +44,9 @@ impl Azure {
             return Err(self.locked(request, entry, &pending.operation));
         }
         let (id, kind) = (entry.id.clone(), entry.kind);
+        if let Some(reply) = self.act_on_machines(request, &id) {
+            return reply;
+        }
         let reply = kind.act(&mut self.store, &id, request)?;
         self.notify(&id);
         Ok(reply)
@@ -154,6 +157,7 @@ impl Azure {
             }
         }
         kind.accept(&write, &mut body)?;
+        let shortage = types::capacity::shortage(&write, &body)?;
 
         let change = match old {
             None => Change::Create,
@@ -162,7 +166,8 @@ impl Azure {
         };
         let (form, moves_etag) = (kind.form(&write, &body, change), kind.moves_etag(change));
         self.supersede(id);
-        let pace = self.pace(request, kind.name());
+        let mut pace = self.pace(request, kind.name());
+        pace.failure = pace.failure.or(shortage);
         let form = if form.is_instant() && !pace.is_instant() { Form::Operation } else { form };
         let operation = self.start(
             id,
@@ -209,7 +214,7 @@ impl Azure {
             .retry_after(self.settings.retry_after.filter(|_| !accepted.form.is_instant()))
     }
 
-    fn operation_reply(&self, request: &Request, status: u16, operation: &str) -> Reply {
+    pub fn operation_reply(&self, request: &Request, status: u16, operation: &str) -> Reply {
         Reply::empty(status)
             .header("azure-asyncoperation", self.operations.status_url(request, operation))
             .header("location", self.operations.result_url(request, operation))
@@ -236,7 +241,7 @@ impl Azure {
     }
 
     /// Cancels the operation, if any, that an accepted write has overtaken.
-    fn supersede(&mut self, id: &Id) {
+    pub fn supersede(&mut self, id: &Id) {
         let Some(Entry { pending: Some(pending), kind, .. }) = self.store.get(id) else { return };
         let message = format!("A later operation on {id} took this one's place.");
         let error = match kind.style() {

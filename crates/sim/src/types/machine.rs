@@ -16,20 +16,6 @@ pub fn marked_for_deletion(id: &Id) -> Refusal {
     Refusal::new(409, "OperationNotAllowed", format!("Resource {id} is marked for deletion."))
 }
 
-pub fn check_quota(write: &Write, added: usize) -> Outcome {
-    let (used, limit) = (
-        write.store.index.referrers(&write.id.subscription(), Role::Machine).len(),
-        write.settings.limits.machines,
-    );
-    if used + added > limit {
-        let message = format!(
-            "The quota would be exceeded. Current Limit: {limit}, Current Usage: {used}, Additional Required: {added}."
-        );
-        return Err(Refusal::new(409, "OperationNotAllowed", message));
-    }
-    Ok(())
-}
-
 /// A machine's NICs, disks, names and share of the quota.
 pub fn holds(id: &Id, body: &Value) -> Holds {
     let mut holds = Holds::default();
@@ -147,7 +133,8 @@ pub fn show_view(entry: &Entry, body: &mut Value) {
     let state = body.prop("provisioningState").text().to_ascii_lowercase();
     let code = format!("{PREFIX}{state}");
     let view = body.props().slot(VIEW);
-    if view["statuses"][0]["code"] == code.as_str() {
+    // A failure's own code follows the state.
+    if view["statuses"][0]["code"].text().starts_with(&code) {
         return;
     }
     let level = if state == "failed" { "Error" } else { "Info" };

@@ -2,7 +2,9 @@
 
 pub mod addresses;
 mod availability_set;
+pub mod capacity;
 pub mod checks;
+pub mod deployment;
 mod disk;
 mod instance_network;
 mod interface;
@@ -16,10 +18,11 @@ mod private_link_service;
 mod public_ip;
 mod public_ip_prefix;
 mod route_table;
-mod scale_set;
+pub mod scale_set;
 mod scale_set_instance;
-mod scaling;
+pub mod scaling;
 mod security_group;
+pub mod storage_account;
 mod virtual_machine;
 mod virtual_network;
 
@@ -50,6 +53,8 @@ pub const ALL: &[&dyn ResourceType] = &[
     &availability_set::AvailabilitySet,
     &virtual_machine::VirtualMachine,
     &scale_set::ScaleSet,
+    &deployment::Deployment,
+    &storage_account::StorageAccount,
     &disk::Disk,
     &disk::Snapshot,
 ];

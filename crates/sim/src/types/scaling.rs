@@ -23,7 +23,7 @@ fn capacity(set: &Value) -> Option<usize> {
 }
 
 /// A set's machines, oldest first.
-fn members<'a>(store: &'a Store, set: &Id) -> Vec<&'a Entry> {
+pub fn members<'a>(store: &'a Store, set: &Id) -> Vec<&'a Entry> {
     let ids =
         store.list(&set.join(INSTANCES)).chain(store.index.referrers(set, Role::Machine).keys());
     let mut members: Vec<_> = ids.filter_map(|id| store.get(id)).collect();
@@ -63,7 +63,7 @@ pub fn check(write: &Write, set: &Value) -> Outcome {
         ));
     };
     let added = wanted.saturating_sub(staying(write.store, write.id).len());
-    machine::check_quota(write, added)?;
+    super::capacity::check_quota(write.store, write.settings, write.id, added)?;
     let mut needs = BTreeMap::<_, usize>::new();
     for (_, configuration) in
         machine::ip_configurations(write.id, &set.prop(MODEL)["networkProfile"])

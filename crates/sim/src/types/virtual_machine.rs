@@ -120,7 +120,7 @@ impl ResourceType for VirtualMachine {
         body.props().copy_from(old, &["vmId", "timeCreated", VIEW]);
         machine::accept_profiles(write, body.props());
         if write.old.is_none() {
-            machine::check_quota(write, 1)?;
+            super::capacity::check_quota(write.store, write.settings, id, 1)?;
             body.props().fill(&json!({
                 "vmId": write.store.guid(),
                 "osProfile": {"computerName": id.name()},
@@ -135,6 +135,7 @@ impl ResourceType for VirtualMachine {
     fn ended(&self, store: &mut Store, id: &Id, _before: Option<&Value>, succeeded: bool) {
         if succeeded {
             machine_disks::settle(store, id);
+            crate::blobs::make_os_disk(store, id);
         }
     }
 

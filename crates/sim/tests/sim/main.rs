@@ -13,5 +13,6 @@ mod parity;
 mod pools;
 mod recordings;
 mod requests;
+mod scaling;
 mod server;
 mod support;

@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use crate::support::{Answer, Arm, differences, shared, unthrottled};
 
-const RECORDINGS: [&str; 15] = [
+const RECORDINGS: [&str; 16] = [
     "availabilityset",
     "backendaddresspool",
+    "deployment",
     "disk",
     "interface",
     "loadbalancer",
@@ -37,6 +38,9 @@ const FREE: &[&str] = &[
     "/ipAddress",
     "/ipPrefix",
     "/alias",
+    "/templateHash",
+    "/timestamp",
+    "/duration",
     "/internalDomainNameSuffix",
     "/osDisk/name",
 ];
@@ -44,6 +48,7 @@ const FREE: &[&str] = &[
 /// Fields that the simulator does not have: facts of images, guest agents and disks, and features that it lacks.
 const NOT_SIMULATED: &[&str] = &[
     "/exactVersion",
+    "/internalData",
     "/windowsConfiguration",
     "/osName",
     "/osVersion",
@@ -58,6 +63,7 @@ const NOT_SIMULATED: &[&str] = &[
     "/virtualMachineScaleSetMigrationInfo",
 ];
 
+const DEPLOYMENT_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 const ZERO_GUID: &str = "00000000-0000-0000-0000-000000000000";
 
 fn same(path: &str, recorded: &Value, simulated: &Value) -> bool {
@@ -109,12 +115,13 @@ fn compare(exchange: &Value, answer: &Answer) -> Vec<String> {
     found
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn answers_as_azure_did() {
     let Some(folder) = shared("azure-recordings") else { return };
     let mut failures = Vec::new();
     for name in RECORDINGS {
         let arm = Arm::empty(unthrottled());
+        arm.sim.configure(|it| _ = it.durations.insert("deployments".into(), DEPLOYMENT_TIME));
         let mut poll_url = String::new();
         let recording = std::fs::read_to_string(folder.join(format!("{name}.jsonl"))).unwrap();
         assert!(!recording.is_empty());
@@ -139,6 +146,10 @@ async fn answers_as_azure_did() {
                     .iter()
                     .map(|failure| format!("{name}:{number} {failure}")),
             );
+            // The recorded client polled its deployment once before it had ended.
+            if name == "deployment" && exchange["method"] != "PUT" {
+                tokio::time::sleep(DEPLOYMENT_TIME).await;
+            }
             if let Some(url) = ["azure-asyncoperation", "location"]
                 .iter()
                 .find_map(|name| answer.headers.get(*name))
