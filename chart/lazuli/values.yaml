@@ -122,3 +122,24 @@ disk:
     livenessprobe:
       image: livenessprobe:v2.19.0
       args: [--probe-timeout=10s]
+
+# Node groups for the stock cluster-autoscaler, which this chart does not install.
+autoscaler:
+  enabled: false
+  # Each like 1:10:pool1.
+  nodes: []
+  # Each like label:autoscaled=true.
+  discovery: []
+  # Required: a Secret with tls.crt and tls.key for the Service's name, and the ca.crt that signs
+  # cluster-autoscaler's client certificate. Whoever has such a certificate can delete machines.
+  tlsSecretName: ""
+  env: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector:
+    node-role.kubernetes.io/control-plane: ""
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+    - {key: node-role.kubernetes.io/master, operator: Exists}

@@ -175,6 +175,37 @@ impl Client {
         self.write(Method::POST, &format!("{id}/{action}"), json(body)?, Condition::Always).await
     }
 
+    /// Like [`Client::put`], but returns as soon as Azure has accepted the write.
+    pub async fn start_put(
+        &self,
+        id: &ResourceId,
+        body: &impl Serialize,
+        condition: Condition,
+    ) -> Result<Operation> {
+        self.start(Method::PUT, id.as_str(), &[], json(body)?, condition).await
+    }
+
+    /// Likewise for [`Client::post`].
+    pub async fn start_post(
+        &self,
+        id: &ResourceId,
+        action: &str,
+        query: &[(&str, &str)],
+        body: &impl Serialize,
+    ) -> Result<Operation> {
+        let path = format!("{id}/{action}");
+        self.start(Method::POST, &path, query, json(body)?, Condition::Always).await
+    }
+
+    /// Likewise for [`Client::delete`], except that a missing resource may be an error.
+    pub async fn start_delete(&self, id: &ResourceId) -> Result<Operation> {
+        self.start(Method::DELETE, id.as_str(), &[], None, Condition::Always).await
+    }
+
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        &self.shared.pipeline
+    }
+
     fn url(&self, path: &str, query: &[(&str, &str)]) -> Result<Url> {
         let mut query = query.to_vec();
         if !query.iter().any(|(name, _)| *name == "api-version") {
@@ -228,20 +259,28 @@ impl Client {
         body: Option<Vec<u8>>,
         condition: Condition,
     ) -> Result<Value> {
-        let write = async {
+        self.start(method, path, &[], body, condition).await?.finish().await
+    }
+
+    async fn start(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        body: Option<Vec<u8>>,
+        condition: Condition,
+    ) -> Result<Operation> {
+        let start = async {
             let mut request =
-                condition.apply(Request::new(method.clone(), self.url(path, &[])?))?;
+                condition.apply(Request::new(method.clone(), self.url(path, query)?))?;
             if let Some(body) = body {
                 request = request.body("application/json", body.into());
             }
             let started = Instant::now();
             let reply = self.shared.pipeline.send(&request, Priority::Normal).await?;
-            let outcome = self.finish(request, reply).await;
-            let recorder = self.shared.pipeline.metrics.of(&method, &Target::of(path));
-            recorder.operation(started.elapsed());
-            outcome.inspect_err(|error| recorder.error(error))
+            Ok(Operation { client: self.clone(), path: path.to_owned(), request, reply, started })
         };
-        write.await.map_err(during(&method, path))
+        start.await.map_err(during(&method, path))
     }
 
     async fn finish(&self, request: Request, reply: Reply) -> Result<Value> {
@@ -282,6 +321,28 @@ impl Client {
             }
             hint = poll.map_or_else(|error| error.retry_after(), |reply| reply.retry_after());
         }
+    }
+}
+
+/// A write that Azure has accepted.
+#[must_use]
+pub struct Operation {
+    client: Client,
+    path: String,
+    request: Request,
+    reply: Reply,
+    started: Instant,
+}
+
+impl Operation {
+    /// Waits for its end, and returns an action's output.
+    pub async fn finish(self) -> Result<Value> {
+        let Self { client, path, request, reply, started } = self;
+        let method = request.method.clone();
+        let outcome = client.finish(request, reply).await;
+        let recorder = client.shared.pipeline.metrics.of(&method, &Target::of(&path));
+        recorder.operation(started.elapsed());
+        outcome.inspect_err(|error| recorder.error(error)).map_err(during(&method, &path))
     }
 }
 

@@ -11,6 +11,14 @@ use crate::reply::{Reply, field, text};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// `None` if Azure says that the resource does not exist. No other error means that.
+pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Told apart by code and status, never by the text of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ErrorKind {

@@ -11,6 +11,7 @@
 //! All waiting is on Tokio's clock, so tests can pause it.
 
 mod auth;
+mod blob;
 mod budget;
 mod client;
 mod cloud;
@@ -29,8 +30,8 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use client::{Client, Condition, Options, WriteGate};
-pub use error::{Cause, Error, ErrorKind, Result};
+pub use client::{Client, Condition, Operation, Options, WriteGate};
+pub use error::{Cause, Error, ErrorKind, Result, if_present};
 pub use metadata::Metadata;
 pub use metrics::Metrics;
 pub use transport::{

@@ -43,8 +43,8 @@ impl Pipeline {
             let permit = permit?;
             let tokens = self.auth.tokens(&target.subscription).await;
             let tokens = tokens.inspect_err(|error| recorder.error(error))?;
-            if class != Class::Read && self.write_gate.as_ref().is_some_and(|open| !open()) {
-                return Err(Error::new(ErrorKind::Fenced, "not sent: this process may not write"));
+            if class != Class::Read {
+                self.check_gate()?;
             }
             let error = match self.attempt(request, &tokens, &permit, &recorder).await {
                 Ok(reply) => return Ok(reply),
@@ -61,6 +61,13 @@ impl Pipeline {
             }
             sleep(retries.next_delay(&error, fastrand::f64()).ok_or(error)?).await;
         }
+    }
+
+    pub fn check_gate(&self) -> Result<()> {
+        if self.write_gate.as_ref().is_some_and(|open| !open()) {
+            return Err(Error::new(ErrorKind::Fenced, "not sent: this process may not write"));
+        }
+        Ok(())
     }
 
     async fn attempt(

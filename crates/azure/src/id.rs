@@ -21,6 +21,10 @@ impl Kind {
     pub const INTERFACE: Self = Self::network("networkInterfaces");
     pub const PRIVATE_LINK: Self = Self::network("privateLinkServices");
     pub const ROUTE_TABLE: Self = Self::network("routeTables");
+    pub const DEPLOYMENT: Self =
+        Self { provider: "Microsoft.Resources", collection: "deployments" };
+    pub const STORAGE_ACCOUNT: Self =
+        Self { provider: "Microsoft.Storage", collection: "storageAccounts" };
     pub const VM: Self = Self::compute("virtualMachines");
     pub const SCALE_SET: Self = Self::compute("virtualMachineScaleSets");
     pub const AVAILABILITY_SET: Self = Self::compute("availabilitySets");
@@ -116,6 +120,14 @@ impl ResourceId {
     /// The ID without subscription, group and provider, for people: `loadBalancers/kubernetes`.
     pub fn short(&self) -> &str {
         self.0.splitn(TOP_LEVEL_SEGMENTS - 1, '/').last().unwrap_or_default()
+    }
+
+    /// What a new Node of this machine gets: the subscription and the group are in lower case.
+    pub fn provider_id(&self) -> String {
+        let segments = self.0.split('/').enumerate();
+        let segments = segments
+            .map(|(at, it)| if matches!(at, 2 | 4) { it.to_lowercase() } else { it.into() });
+        format!("azure://{}", segments.collect::<Vec<_>>().join("/"))
     }
 
     fn segment(&self, index: usize) -> &str {

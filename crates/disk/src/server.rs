@@ -1,6 +1,7 @@
 //! The gRPC server.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -60,7 +61,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves until the future is dropped.
+    /// Serves until the future is dropped. Only with a shutdown signal do the connections notice that.
     pub async fn serve(self, endpoint: &Endpoint) -> io::Result<Infallible> {
         let mut routes =
             Routes::new(IdentityServer::new(Identity { driver_name: self.driver_name }));
@@ -83,13 +84,16 @@ impl Server {
                 tracing::info!(%endpoint, "serving CSI");
                 let accept =
                     poll_fn(|context| listener.poll_accept(context).map_ok(|it| it.0).map(Some));
-                server.serve_with_incoming(accept).await
+                server.serve_with_incoming_shutdown(accept, pending()).await
             }
             Endpoint::Tcp(address) => {
                 let listener = TcpListener::bind(address).await?;
                 tracing::info!(%endpoint, "serving CSI");
                 server
-                    .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+                    .serve_with_incoming_shutdown(
+                        TcpIncoming::from(listener).with_nodelay(Some(true)),
+                        pending(),
+                    )
                     .await
             }
         };

@@ -19,8 +19,8 @@ use plan::{Effect, Observed, Reads, Write};
 use tokio::task::JoinSet;
 
 pub use self::disks::DiskQueues;
-pub use self::reader::if_present;
 pub use self::sizes::SizeCatalog;
+pub use arm::if_present;
 
 use self::inventory::{Inventory, Read, Reading};
 use self::queue::Queue;

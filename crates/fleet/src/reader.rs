@@ -1,6 +1,6 @@
 //! Carries out one read.
 
-use arm::{Client, ErrorKind, Result};
+use arm::{Client, Result, if_present};
 use azure::model::{
     AvailabilitySet, Interface, LoadBalancer, PrivateLink, PublicIp, RouteTable, ScaleSet,
     SecurityGroup, Subnet, Vm,
@@ -79,14 +79,6 @@ impl Request<'_> {
             found.extend(self.get::<T>(id.as_str()).await?.map(T::into));
         }
         Ok(found)
-    }
-}
-
-/// `None` if Azure says that it does not exist.
-pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Kubernetes' Azure integration as one binary.
 
+mod autoscale;
 mod controller;
 mod disk;
 mod logging;
@@ -28,6 +29,7 @@ enum Command {
     Controller(Box<controller::Flags>),
     Node(Box<node::Flags>),
     Disk(Box<disk::Flags>),
+    Autoscaler(autoscale::Flags),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
 }
@@ -49,6 +51,10 @@ fn main() -> ExitCode {
         Command::Disk(flags) => {
             logging::init(&flags.logging);
             until_stopped(disk::run(*flags))
+        }
+        Command::Autoscaler(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(autoscale::run(flags))
         }
         Command::Sim(flags) => {
             logging::init(&flags.logging);

@@ -15,6 +15,7 @@ mod node;
 pub mod nodes;
 mod observed;
 mod planner;
+pub mod scaling;
 pub mod service;
 mod tags;
 mod write;

@@ -3,13 +3,14 @@
 //! Everything listens on loopback, and ends when its value is dropped.
 
 mod api_server;
+pub mod autoscaler;
 pub mod chart;
 mod controller;
 mod disk_driver;
 pub mod nodes;
 mod objects;
 pub mod parity;
-mod pki;
+pub mod pki;
 mod port;
 mod process;
 pub mod servers;

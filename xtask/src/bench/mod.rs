@@ -2,6 +2,7 @@
 
 mod disks;
 mod figures;
+mod groups;
 mod nodes;
 mod scenarios;
 
@@ -35,7 +36,7 @@ pub async fn run(binary: &Path, filter: &str) -> Result<()> {
     // Another binary is a controller or the disk driver, and nothing else.
     let applies = |it: &&Scenario| match it.work {
         _ if binary.ends_with("lazuli") => true,
-        Work::NodeCommand => false,
+        Work::NodeCommand | Work::Refresh { .. } => false,
         Work::Attach(_) => binary.ends_with("azurediskplugin"),
         _ => !binary.ends_with("azurediskplugin"),
     };
@@ -82,6 +83,7 @@ async fn measure(binary: &Path, scenario: &Scenario) -> Result<Measurement> {
             (perform(measure, &world.api, &mut controller).await?, controller.into())
         }
         Work::Join(grown) => nodes::join(&world, binary, &grown()).await?,
+        Work::Refresh { repeats } => groups::refresh(&world, binary, *repeats).await?,
         Work::NodeCommand => nodes::initialise_one(&world, binary).await?,
         Work::Attach(count) => disks::attach(&world, binary, *count).await?,
     };

@@ -23,6 +23,8 @@ pub enum Work {
     NodeCommand,
     /// `lazuli disk` attaches this many disks.
     Attach(usize),
+    /// `lazuli autoscaler` answers its first loop, or so many that follow it.
+    Refresh { repeats: usize },
 }
 
 /// A change to the public Services with these numbers, made to all at once.
@@ -73,6 +75,18 @@ pub const SCENARIOS: &[Scenario] = &[
         cluster: || Cluster::new().scale_set("pool", 10),
         work: Work::Attach(80),
         targets: &[(Seconds, 3.5), (Writes, 20.0), (Resident, 20.0)],
+    },
+    Scenario {
+        name: "50 node groups read",
+        cluster: Cluster::new,
+        work: Work::Refresh { repeats: 0 },
+        targets: &[(Reads, 51.0), (Resident, 60.0)],
+    },
+    Scenario {
+        name: "50 node groups, 2 more loops",
+        cluster: Cluster::new,
+        work: Work::Refresh { repeats: 2 },
+        targets: &[(Reads, 0.0), (Resident, 60.0)],
     },
 ];
 

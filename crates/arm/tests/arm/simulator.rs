@@ -178,3 +178,21 @@ async fn sizes_keep_a_fraction_of_a_gigabyte_and_leave_out_other_skus() {
     assert!(sizes[&"Standard_D4ps_v5".into()].is_arm64 && !small.is_arm64);
     assert!(!sizes.contains_key(&"Premium_LRS".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_blob_is_deleted_at_its_accounts_own_endpoint_once_its_vm_is_gone() {
+    let sim = Sim::new(Settings::default());
+    sim.seed(Cluster::new().agent_pool("p", 1, sim::cluster::OsDisks::Blobs).resources()).unwrap();
+    let client = connect(&sim, json!({})).await;
+    let vm = id(&compute_id("virtualMachines/k8s-p-11290731-0"));
+    let uri = "https://osdisks.elsewhere.invalid/vhds/k8s-p-11290731-0-osdisk.vhd";
+    let leased = client.delete_blob(uri, &vm.group()).await.unwrap_err();
+    assert!(leased.to_string().contains("LeaseIdMissing"), "{leased}");
+    sim.remove(vm.as_str());
+    for status in [202, 404] {
+        client.delete_blob(uri, &vm.group()).await.unwrap();
+        assert_eq!(sim.calls().pop().unwrap().status, status);
+    }
+    let unseen = client.delete_blob("https://other.invalid/vhds/a", &vm.group()).await;
+    assert_eq!(unseen.unwrap_err().kind(), ErrorKind::Denied);
+}

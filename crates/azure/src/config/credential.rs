@@ -122,7 +122,8 @@ pub(super) fn read(file: &Table<'_>, env: Env<'_>) -> Result<(Option<Credential>
 }
 
 fn token_file(file: &Table<'_>, env: Env<'_>) -> Result<Option<PathBuf>> {
-    let wanted = file.is_on("useFederatedWorkloadIdentityExtension")?;
+    let wanted = file.is_on("useFederatedWorkloadIdentityExtension")?
+        | file.is_on("useWorkloadIdentityExtension")?;
     let in_file = file.text("aadFederatedTokenFile")?.filter(|_| wanted).map(str::to_owned);
     match variable(env, "AZURE_FEDERATED_TOKEN_FILE").or(in_file) {
         None if wanted => Err(file.missing(

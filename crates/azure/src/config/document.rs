@@ -31,6 +31,22 @@ pub struct Entry {
     pub value: Node,
 }
 
+impl Node {
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Null => serde_json::Value::Null,
+            Self::Scalar(Scalar { text, quoted }) => {
+                let literal = serde_json::from_str(text).ok().filter(|_| !quoted);
+                literal.unwrap_or_else(|| text.as_str().into())
+            }
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(entries) => {
+                entries.iter().map(|entry| (&entry.key.text, entry.value.to_json())).collect()
+            }
+        }
+    }
+}
+
 /// A syntax error names only `known` keys: in a damaged file, any other may be part of a secret.
 pub fn parse(bytes: &[u8], known: &BTreeSet<&'static str>) -> Result<Vec<Entry>> {
     let refuse = |cause: &str| ConfigError::File(format!("the file {cause}"));

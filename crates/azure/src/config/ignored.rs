@@ -16,10 +16,8 @@ const SECONDS: &[&str] = &[
     "routeUpdateIntervalInSeconds",
     "routeUpdateWaitingInSeconds",
     "vmCacheTTLInSeconds",
-    "vmssCacheTTLInSeconds",
     "vmssFlexCacheTTLInSeconds",
     "vmssFlexVMCacheTTLInSeconds",
-    "vmssVirtualMachinesCacheTTLInSeconds",
 ];
 
 /// Keys of older upstream releases, and keys that installers write for other programs.

@@ -6,6 +6,7 @@ mod credential;
 mod document;
 mod ignored;
 mod pacing;
+mod scaling;
 mod selector;
 mod table;
 mod tags;
@@ -19,6 +20,7 @@ pub use balancer::{BalancerConfig, PoolType, PreConfigured, ProbeMode, Sku};
 pub use cloud::{Cloud, instance_metadata_endpoint};
 pub use credential::{Application, Credential, ManagedIdentity, Proof, Secret, VaultSecret};
 pub use pacing::{Backoff, Pacing, RateLimit};
+pub use scaling::Scaling;
 pub use selector::{LabelSelector, Operator, Requirement};
 
 use self::table::{Notes, Table};
@@ -87,6 +89,8 @@ pub struct Config {
     pub mutate_ip_tags: bool,
     /// `multipleStandardLoadBalancerConfigurations`; empty with the Basic SKU.
     pub balancers: Vec<BalancerConfig>,
+
+    pub scaling: Scaling,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,13 +128,30 @@ fn near(key: &Option<&str>) -> String {
     key.map(|key| format!(", after the key {key}")).unwrap_or_default()
 }
 
+/// The autoscaler creates nothing that does not say itself where it is.
+#[derive(Clone, Copy)]
+enum Location {
+    Required,
+    Optional,
+}
+
 type Result<T> = std::result::Result<T, ConfigError>;
 
 impl Config {
     /// Reads JSON or YAML. `env` supplies the variables that override keys.
     pub fn parse(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
         let notes = Notes::default();
-        let config = Self::from_entries(&document::parse(bytes, &Self::keys()?)?, env, &notes)?;
+        let entries = document::parse(bytes, &Self::keys()?)?;
+        let config = Self::from_entries(&entries, env, &notes, Location::Required)?;
+        Ok(Parsed { config, warnings: notes.warnings.take() })
+    }
+
+    /// As cluster-autoscaler reads it: many more variables override keys, and they may replace the file.
+    pub fn parse_for_autoscaler(bytes: Option<&[u8]>, env: Env<'_>) -> Result<Parsed> {
+        let (notes, keys) = (Notes::default(), Self::keys()?);
+        let mut entries = bytes.map_or(Ok(Vec::new()), |bytes| document::parse(bytes, &keys))?;
+        scaling::overlay(&mut entries, env);
+        let config = Self::from_entries(&entries, env, &notes, Location::Optional)?;
         Ok(Parsed { config, warnings: notes.warnings.take() })
     }
 
@@ -161,19 +182,24 @@ impl Config {
     fn keys() -> Result<BTreeSet<&'static str>> {
         let notes = Notes::default();
         let smallest = document::parse(b"disableCloudProvider: true", &BTreeSet::new())?;
-        Self::from_entries(&smallest, &|_| None, &notes)?;
+        Self::from_entries(&smallest, &|_| None, &notes, Location::Required)?;
         Ok(notes.known.take().into_values().flatten().collect())
     }
 
-    fn from_entries(entries: &[document::Entry], env: Env<'_>, notes: &Notes) -> Result<Self> {
+    fn from_entries(
+        entries: &[document::Entry],
+        env: Env<'_>,
+        notes: &Notes,
+        location: Location,
+    ) -> Result<Self> {
         let file = Table::root(entries, notes);
-        let config = Self::read(&file, env)?;
+        let config = Self::read(&file, env, location)?;
         ignored::accept(&file)?;
         file.warn_of_unknown_keys();
         Ok(config)
     }
 
-    fn read(file: &Table<'_>, env: Env<'_>) -> Result<Self> {
+    fn read(file: &Table<'_>, env: Env<'_>, location: Location) -> Result<Self> {
         let disabled = file.is_on("disableCloudProvider")?;
         let required = |key| match file.name(key)? {
             None if !disabled => Err(file.missing(key, "is required")),
@@ -184,7 +210,11 @@ impl Config {
             subscription: subscription.clone(),
             name: required("resourceGroup")?.to_lowercase().into(),
         };
-        let location = required("location")?.to_lowercase().replace(char::is_whitespace, "");
+        let location = match location {
+            Location::Required => required("location")?,
+            Location::Optional => file.name("location")?.unwrap_or_default(),
+        };
+        let location = location.to_lowercase().replace(char::is_whitespace, "");
         let network = file.name("networkResourceSubscriptionID")?.unwrap_or(subscription);
         let group_at = |subscription: &Name, key| -> Result<ResourceGroup> {
             let name = file.name(key)?.unwrap_or_else(|| group.name.clone());
@@ -266,6 +296,8 @@ impl Config {
             migrate_to_ip_pools: file.is_on("enableMigrateToIPBasedBackendPoolAPI")?,
             mutate_ip_tags: file.is_on("enableIPTagMutationForExistingPublicIP")?,
             balancers: BalancerConfig::read_all(file, sku, pool_type)?,
+
+            scaling: Scaling::read(file)?,
         })
     }
 }

@@ -148,6 +148,15 @@ impl<'a> Table<'a> {
         self.entry(key)?.map(|entry| self.nested(key, &entry.value)).transpose()
     }
 
+    /// A mapping that is passed on as it is.
+    pub fn object(&self, key: &'static str) -> Result<Option<serde_json::Value>> {
+        match self.entry(key)?.map(|entry| &entry.value) {
+            None => Ok(None),
+            Some(map @ Node::Map(_)) => Ok(Some(map.to_json())),
+            Some(other) => Err(self.wrong_type(key, "an object", other)),
+        }
+    }
+
     pub fn tables(&self, key: &'static str) -> Result<Vec<Self>> {
         let items = self.list(key)?.iter().enumerate();
         items.map(|(at, item)| self.nested(&format!("{key}[{at}]"), item)).collect()

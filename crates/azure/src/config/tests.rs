@@ -321,7 +321,7 @@ fn the_reference_page_and_the_parser_know_the_same_keys() {
     keys["auxiliaryTokenProvider"] = json!({});
     let notes = Notes::default();
     let entries = document::parse(file(keys).as_bytes(), &BTreeSet::new()).unwrap();
-    Config::from_entries(&entries, &|_| None, &notes).unwrap();
+    Config::from_entries(&entries, &|_| None, &notes, Location::Required).unwrap();
     let known: Vec<_> = notes.known.take().into_values().flatten().collect();
     for key in &known {
         assert!(page.contains(&format!("`{key}`")), "{key} is not documented");

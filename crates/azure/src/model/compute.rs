@@ -10,6 +10,8 @@ pub struct Compute<P: Default> {
     pub id: ResourceId,
     pub name: Name,
     pub etag: Option<String>,
+    #[serde(rename = "extendedLocation")]
+    pub extended_location: Option<serde_json::Value>,
     pub location: String,
     pub zones: List<String>,
     pub sku: Option<super::Sku>,
@@ -36,6 +38,7 @@ pub struct VmProperties {
     pub state: Option<Name>,
     pub hardware_profile: Option<serde_json::Value>,
     pub os_profile: Option<OsProfile>,
+    pub storage_profile: Option<StorageProfile>,
     pub network_profile: Option<AttachedInterfaces>,
     /// Instances of a uniform scale set only.
     pub network_profile_configuration: Option<NetworkTemplate>,
@@ -49,6 +52,42 @@ pub struct VmProperties {
 pub struct OsProfile {
     pub computer_name: Option<Name>,
     pub computer_name_prefix: Option<Name>,
+    pub windows_configuration: Option<Present>,
+}
+
+/// An object of which only the presence matters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub struct Present {}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageProfile {
+    pub os_disk: Option<OsDisk>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OsDisk {
+    pub os_type: Option<Name>,
+    #[serde(rename = "diskSizeGB")]
+    pub size_gib: Option<u32>,
+    pub managed_disk: Option<ManagedOsDisk>,
+    pub vhd: Option<OsBlob>,
+    /// It is ephemeral.
+    pub diff_disk_settings: Option<Present>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedOsDisk {
+    pub id: Option<ResourceId>,
+    pub storage_account_type: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct OsBlob {
+    pub uri: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -75,12 +114,22 @@ pub struct Primary {
 pub struct InstanceView {
     pub platform_fault_domain: Option<u32>,
     pub statuses: List<Status>,
+    pub extensions: List<ExtensionView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ExtensionView {
+    pub name: Name,
+    pub statuses: List<Status>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Status {
     pub code: Name,
+    pub level: Option<Name>,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -89,12 +138,14 @@ pub struct ScaleSetProperties {
     #[serde(rename = "provisioningState")]
     pub state: Option<Name>,
     pub orchestration_mode: Option<Name>,
+    pub host_group: Option<Present>,
     pub virtual_machine_profile: Option<VmTemplate>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VmTemplate {
+    pub priority: Option<Name>,
     pub os_profile: Option<OsProfile>,
     pub storage_profile: Option<StorageTemplate>,
     pub network_profile: Option<NetworkTemplate>,
@@ -104,6 +155,7 @@ pub struct VmTemplate {
 #[serde(default, rename_all = "camelCase")]
 pub struct StorageTemplate {
     pub image_reference: Option<Link>,
+    pub os_disk: Option<OsDisk>,
 }
 
 model! {

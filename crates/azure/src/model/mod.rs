@@ -32,6 +32,7 @@ macro_rules! model {
 
 mod balancer;
 mod compute;
+mod deployment;
 mod disk;
 mod network;
 mod security;
@@ -39,6 +40,7 @@ mod size;
 
 pub use balancer::*;
 pub use compute::*;
+pub use deployment::*;
 pub use disk::*;
 pub use network::*;
 pub use security::*;
@@ -138,6 +140,8 @@ model! {
 
     Sku {
         name: Name = "name",
+        tier: Option<Name> = "tier",
+        capacity: Option<i64> = "capacity",
     }
 }
 
@@ -165,7 +169,7 @@ impl Link {
 
 impl Sku {
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), rest: Rest::new() }
+        Self { name: name.into(), ..Self::default() }
     }
 }
 

@@ -44,7 +44,13 @@ pub struct Settings {
 }
 
 /// Runs until the start fails or the lease is lost. Dropping the future stops everything.
-pub async fn run(settings: Settings) -> Result<Infallible> {
+///
+/// `guests` starts and stops with the controllers, and `registry` holds its metrics.
+pub async fn run(
+    settings: Settings,
+    mut registry: Registry,
+    guests: impl AsyncFn(Context) -> Result<Infallible>,
+) -> Result<Infallible> {
     cloud::check_file(&settings.source)?;
     let gate = if settings.election.is_some() { Gate::closed() } else { Gate::always_open() };
     let readiness = Readiness::default();
@@ -54,7 +60,6 @@ pub async fn run(settings: Settings) -> Result<Infallible> {
         kubernetes::check_node_selector(&direct, selector).await?;
     }
 
-    let mut registry = Registry::default();
     let metrics = Metrics::default();
     metrics.register(&mut registry);
     let arm_metrics = arm::Metrics::default();
@@ -100,7 +105,7 @@ pub async fn run(settings: Settings) -> Result<Infallible> {
     tokio::select! {
         biased;
         Some(ended) = tasks.join_next() => ended?,
-        ended = supervise(clouds, context, &readiness) => ended,
+        ended = supervise(clouds, context, guests, &readiness) => ended,
     }
 }
 
@@ -108,6 +113,7 @@ pub async fn run(settings: Settings) -> Result<Infallible> {
 async fn supervise(
     mut clouds: watch::Receiver<Option<Cloud>>,
     context: impl Fn(Cloud) -> Context,
+    guests: impl AsyncFn(Context) -> Result<Infallible>,
     readiness: &Readiness,
 ) -> Result<Infallible> {
     loop {
@@ -119,11 +125,15 @@ async fn supervise(
                 return pending().await;
             };
             info!("starting the controllers");
-            crate::run(context(cloud)).await;
+            let context = context(cloud);
+            tokio::select! {
+                () = crate::run(context.clone()) => bail!("the controllers stopped"),
+                ended = guests(context) => ended,
+            }
         };
         tokio::select! {
             Ok(()) = clouds.changed() => info!("the configuration changed: stopping the controllers"),
-            () = controllers => bail!("the controllers stopped"),
+            ended = controllers => return ended,
         }
     }
 }

@@ -45,6 +45,8 @@ pub struct Flags {
     #[command(flatten)]
     pub https: Https,
     #[command(flatten)]
+    pub guests: super::guests::Flags,
+    #[command(flatten)]
     pub logging: logging::Flags,
     /// Upstream passes over these, so manifests in use may have some.
     #[arg(hide = true)]

@@ -1,6 +1,7 @@
 //! `lazuli controller`: upstream's command line, turned into the process's settings.
 
 mod flags;
+mod guests;
 mod ignored;
 mod selection;
 mod settings;
@@ -10,6 +11,7 @@ mod tests;
 use std::convert::Infallible;
 
 use anyhow::Result;
+use prometheus_client::registry::Registry;
 use tracing::{info, warn};
 
 pub use self::flags::{Flags, Https, Kube};
@@ -17,7 +19,9 @@ pub use self::ignored::{Group, Ignored, Table};
 
 pub async fn run(flags: Flags) -> Result<Infallible> {
     announce(&flags.ignored, &flags.stray);
-    controller::process::run(flags.settings()?).await
+    let (settings, mut registry) = (flags.settings()?, Registry::default());
+    let guests = guests::Guests::new(&flags.guests, &mut registry)?;
+    controller::process::run(settings, registry, async |context| guests.serve(context).await).await
 }
 
 /// Logs the version, and the parts of the command line that do nothing.

@@ -77,8 +77,8 @@ pub struct Cloud {
 type VmTypeOverride = Option<VmType>;
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "Controller")]
-struct Controller {
+#[command(next_help_heading = "The disk controller")]
+pub struct Controller {
     /// Detach by force once a plain detach has failed or timed out
     #[arg(long, default_value = "true")]
     force_detach_backoff: bool,
@@ -172,6 +172,25 @@ pub fn with_two_dashes(argument: OsString) -> OsString {
     }
 }
 
+impl Controller {
+    pub fn options(&self, driver_name: &str) -> disk::controller::Options {
+        let seconds =
+            self.detach_operation_min_timeout_seconds.max(self.vmss_detach_timeout_seconds);
+        disk::controller::Options {
+            driver_name: driver_name.into(),
+            list_volumes: self.enable_list_volumes,
+            list_snapshots: self.enable_list_snapshots,
+            online_resize: self.enable_disk_online_resize,
+            avoid_recorded_luns: self.check_disk_lun_collision,
+            force_detach: self.force_detach_backoff,
+            detach_timeout: Duration::from_secs(seconds.into()),
+            await_release: self.wait_for_detach_disk_complete,
+            await_snapshots: self.wait_for_snapshot_ready,
+            read_only_cache_for_in_tree: self.convert_rw_caching_mode_for_intree_pv,
+        }
+    }
+}
+
 impl Flags {
     pub fn kube(&self) -> KubeSettings {
         let rate = Rate { per_second: self.kube_api_qps, burst: self.kube_api_burst.max(1) };
@@ -183,21 +202,7 @@ impl Flags {
     }
 
     pub fn controller_options(&self) -> disk::controller::Options {
-        let flags = &self.controller;
-        let seconds =
-            flags.detach_operation_min_timeout_seconds.max(flags.vmss_detach_timeout_seconds);
-        disk::controller::Options {
-            driver_name: self.drivername.clone(),
-            list_volumes: flags.enable_list_volumes,
-            list_snapshots: flags.enable_list_snapshots,
-            online_resize: flags.enable_disk_online_resize,
-            avoid_recorded_luns: flags.check_disk_lun_collision,
-            force_detach: flags.force_detach_backoff,
-            detach_timeout: Duration::from_secs(seconds.into()),
-            await_release: flags.wait_for_detach_disk_complete,
-            await_snapshots: flags.wait_for_snapshot_ready,
-            read_only_cache_for_in_tree: flags.convert_rw_caching_mode_for_intree_pv,
-        }
+        self.controller.options(&self.drivername)
     }
 
     pub fn node_options(&self) -> Option<disk::node::Options> {

@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 use tracing::warn;
 
-pub use self::flags::{Flags, with_two_dashes};
+pub use self::flags::{Controller as ControllerFlags, Flags, with_two_dashes};
 use crate::controller::announce;
 
 /// The sidecars make hundreds of calls at once, and each exchange in flight takes a TLS connection.

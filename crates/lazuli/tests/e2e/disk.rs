@@ -16,7 +16,7 @@ use tonic::Code;
 
 use crate::LAZULI;
 
-fn creating(name: &str) -> CreateVolumeRequest {
+pub fn creating(name: &str) -> CreateVolumeRequest {
     let capability = VolumeCapability {
         access_type: Some(AccessType::Mount(Default::default())),
         access_mode: Some(AccessMode { mode: Mode::SingleNodeWriter.into() }),

@@ -73,7 +73,7 @@ pub(super) fn initialise(edit: &mut Edit, host: &Host, profile: &Profile, style:
         }
     }
     if host.provider == Provider::Unset {
-        edit.provider_id = Some(provider_id(&profile.id));
+        edit.provider_id = Some(profile.id.provider_id());
     }
     // An unmanaged Node gets no route, so its wait would never end.
     if style.wait_routes && host.is_managed && host.is_network_unavailable.is_none() {
@@ -85,14 +85,6 @@ pub(super) fn initialise(edit: &mut Edit, host: &Host, profile: &Profile, style:
 pub(super) fn lift_taint(edit: &mut Edit, host: &Host) {
     edit.initialises = true;
     edit.change_taints(host, |taints| taints.retain(|taint| taint.key != UNINITIALISED));
-}
-
-/// With the subscription and the group in lower case, as the autoscaler matches it.
-fn provider_id(id: &ResourceId) -> String {
-    let segments = id.as_str().split('/').enumerate();
-    let segments =
-        segments.map(|(at, it)| if matches!(at, 2 | 4) { it.to_lowercase() } else { it.into() });
-    format!("azure://{}", segments.collect::<Vec<_>>().join("/"))
 }
 
 fn is_label_value(text: &str) -> bool {

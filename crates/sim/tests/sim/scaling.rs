@@ -67,7 +67,7 @@ async fn a_bad_template_is_refused_and_makes_nothing() {
         ("/parameters/pOffset/value", json!(4), "copy count"),
         ("/parameters", json!({"stray": {"value": 1}}), "stray"),
         ("/template/resources/0/name", json!("other"), "is not defined"),
-        ("/template/resources/0/name", json!("[concat('é"), "no end"),
+        ("/template/resources/0/name", json!("[concat('é]"), "no end"),
         ("/template/resources/0/name", json!("[div(1, 0)]"), "div"),
         ("/template/variables/nsgID", json!("[variables('nsgID')]"), "too deeply"),
         ("/template/resources/2/dependsOn/0", json!("k8s-p-11290731-1"), "circle"),

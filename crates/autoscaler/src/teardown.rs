@@ -1,0 +1,167 @@
+//! Deleting an agent pool's VM, and then its NICs and OS disk.
+//!
+//! The record comes first and goes last, so whoever finds one can finish the work.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use arm::{Condition, ErrorKind, Operation, if_present};
+use azure::ResourceId;
+use azure::model::{Deployment, State, Vm};
+use futures::future::join_all;
+use plan::scaling::{Pool, Refused, Teardown};
+use tokio::sync::OwnedMutexGuard;
+use tracing::{info, warn};
+
+use crate::attempt::{Attempts, Verdict};
+use crate::error::Result;
+use crate::lock;
+use crate::provider::{Handle, Shared};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+
+/// One task at a time works on a VM and its record.
+#[derive(Default)]
+pub struct Claims(Mutex<BTreeMap<ResourceId, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Claims {
+    fn of(&self, vm: &ResourceId) -> Arc<tokio::sync::Mutex<()>> {
+        let mut claims = lock(&self.0);
+        claims.retain(|_, claim| claim.strong_count() > 0);
+        let claim = claims.get(vm).and_then(Weak::upgrade).unwrap_or_default();
+        claims.insert(vm.clone(), Arc::downgrade(&claim));
+        claim
+    }
+}
+
+impl Shared {
+    pub async fn retire(
+        self: Arc<Self>,
+        handle: Arc<Handle>,
+        vms: Vec<ResourceId>,
+        mut verdict: Verdict,
+    ) {
+        let mut attempts = Attempts::default();
+        let confirmed = loop {
+            match self.read_afresh(&handle).await {
+                Ok(()) => break handle.group().confirm(&vms, fleet::now()).map_err(Into::into),
+                Err(error) if attempts.pause_after(&error).await => {}
+                Err(error) => break Err(error),
+            }
+        };
+        self.spawn(self.clone().prune_history());
+        let result = match confirmed.inspect_err(|error| spare(&handle, &vms, error)) {
+            Ok(vms) => join_all(vms.iter().map(|vm| self.retire_vm(&handle, vm)))
+                .await
+                .into_iter()
+                .collect(),
+            Err(error) => Err(error),
+        };
+        verdict.give(result);
+    }
+
+    /// Takes up a record that no task is working on.
+    pub fn resume(self: &Arc<Self>, teardown: Teardown) {
+        if let Ok(claim) = self.teardowns.of(&teardown.vm).try_lock_owned() {
+            self.spawn(self.clone().clean_up(teardown.vm, claim));
+        }
+    }
+
+    /// Returns once Azure has accepted the VM's deletion.
+    async fn retire_vm(self: &Arc<Self>, handle: &Arc<Handle>, vm: &ResourceId) -> Result<()> {
+        let claim = self.teardowns.of(vm).lock_owned().await;
+        let mut attempts = Attempts::default();
+        let operation = loop {
+            match self.record_and_delete(handle, vm).await {
+                Ok(operation) => break operation,
+                Err(error) if attempts.pause_after(&error).await => {}
+                Err(error) => {
+                    spare(handle, std::slice::from_ref(vm), &error);
+                    return Err(error);
+                }
+            }
+        };
+        let (shared, handle, vm) = (self.clone(), handle.clone(), vm.clone());
+        self.spawn(async move {
+            if let Err(error) = shared.see_deleted(&vm, operation).await {
+                spare(&handle, std::slice::from_ref(&vm), &error);
+            }
+            shared.clean_up(vm, claim).await;
+        });
+        Ok(())
+    }
+
+    /// `None` if the VM is gone already.
+    async fn record_and_delete(
+        &self,
+        handle: &Handle,
+        id: &ResourceId,
+    ) -> Result<Option<Operation>> {
+        let Some(vm) = if_present(self.arm.get::<Vm>(id).await)? else { return Ok(None) };
+        if !Pool::holds(&handle.name, &vm) {
+            let why = format!("VM {} has left node group {}", id.name(), handle.name);
+            return Err(Refused::Foreign(why).into());
+        }
+        let record = Teardown::of(&handle.name, &vm).record_body();
+        // Azure shows a deployment's parameters from the moment it accepts it.
+        drop(self.arm.start_put(&Teardown::record_id(id), &record, Condition::Always).await?);
+        let operation = if_present(self.arm.start_delete(id).await)?;
+        info!(group = %handle.name, vm = id.name(), "deleting");
+        Ok(operation)
+    }
+
+    async fn see_deleted(&self, vm: &ResourceId, operation: Option<Operation>) -> arm::Result<()> {
+        let Some(operation) = operation else { return Ok(()) };
+        let (mut result, mut attempts) = (operation.finish().await.map(drop), Attempts::default());
+        while let Err(error) = &result
+            && attempts.pause(error).await
+        {
+            result = self.arm.delete(vm, Condition::Always).await;
+        }
+        result
+    }
+
+    async fn clean_up(self: Arc<Self>, vm: ResourceId, _claim: OwnedMutexGuard<()>) {
+        let mut failures = 0;
+        while let Err(error) = self.clean_up_once(&vm).await {
+            failures += 1;
+            warn!(vm = vm.name(), %error, "the clean-up after a VM is not finished");
+            tokio::time::sleep(fleet::backoff(FIRST_PAUSE, failures, LONGEST_PAUSE)).await;
+        }
+    }
+
+    async fn clean_up_once(&self, vm: &ResourceId) -> arm::Result<()> {
+        let id = Teardown::record_id(vm);
+        let record = if_present(self.arm.get::<Deployment>(&id).await)?;
+        let Some(teardown) = record.as_ref().and_then(Teardown::recorded_in) else { return Ok(()) };
+        match if_present(self.arm.get::<Vm>(vm).await)? {
+            None => self.delete_parts(&teardown).await?,
+            Some(vm) if State::of(&vm.properties.state) == State::Deleting => {
+                return Err(arm::Error::new(ErrorKind::Locked, "Azure is still deleting the VM"));
+            }
+            // Its Node may have taken pods since it was drained. The autoscaler will ask again.
+            Some(_) => info!(vm = vm.name(), "the VM was not deleted, so its parts stay"),
+        }
+        self.arm.delete(&id, Condition::Always).await
+    }
+
+    /// Tries all of them, whichever fails.
+    async fn delete_parts(&self, Teardown { vm, parts, blob, .. }: &Teardown) -> arm::Result<()> {
+        let parts = join_all(parts.iter().map(|part| self.arm.delete(part, Condition::Always)));
+        let blob = async {
+            let Some(uri) = blob else { return Ok(()) };
+            self.arm.delete_blob(uri, &vm.group()).await
+        };
+        let (parts, blob) = tokio::join!(parts, blob);
+        parts.into_iter().chain([blob]).collect::<arm::Result<()>>()?;
+        info!(vm = vm.name(), "deleted a VM's NICs and OS disk");
+        Ok(())
+    }
+}
+
+fn spare(handle: &Handle, vms: &[ResourceId], error: &impl std::fmt::Display) {
+    warn!(group = %handle.name, %error, "cannot delete VMs");
+    handle.group().reprieve(vms);
+}

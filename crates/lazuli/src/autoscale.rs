@@ -1,0 +1,108 @@
+//! `lazuli autoscaler`.
+
+use std::convert::Infallible;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, bail};
+use autoscaler::{Access, Discovery, GroupSpec, Selection, Settings};
+use azure::{Config, Parsed};
+use clap::{Args, Parser};
+use tracing::{info, warn};
+
+use crate::{logging, values};
+
+/// Serve node groups to cluster-autoscaler's externalgrpc provider
+#[derive(Parser, Debug)]
+#[command(args_override_self = true, mut_args(values::pflag_syntax))]
+pub struct Flags {
+    /// The path of azure.json. Without it, the ARM_* variables must say everything
+    #[arg(long, value_name = "FILE")]
+    cloud_config: Option<PathBuf>,
+    /// Only `azure`
+    #[arg(long, value_name = "NAME", default_value = "azure", value_parser = ["azure"], hide = true)]
+    cloud_provider: String,
+    /// Where to listen
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8086", value_parser = address)]
+    address: SocketAddr,
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    pub logging: logging::Flags,
+}
+
+/// The flags that `lazuli controller` takes too.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Node groups")]
+pub struct Server {
+    /// A scale set, or with vmType standard an agent pool. It may be repeated
+    #[arg(long = "nodes", value_name = "MIN:MAX:NAME")]
+    named_groups: Vec<GroupSpec>,
+    /// Serve the scale sets that have these tags. It may be repeated
+    #[arg(long, value_name = "label:KEY=VALUE,...")]
+    node_group_auto_discovery: Vec<Discovery>,
+    /// The node group server's certificate and its chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, value_name = "FILE")]
+    key_cert: Option<PathBuf>,
+    /// The authority that signs cluster-autoscaler's certificate, in PEM
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// Serve plaintext beyond loopback. Whoever reaches the port can delete machines
+    #[arg(long)]
+    insecure_plaintext: bool,
+}
+
+impl Server {
+    pub fn names_groups(&self) -> bool {
+        !(self.named_groups.is_empty() && self.node_group_auto_discovery.is_empty())
+    }
+
+    pub fn settings(&self, address: SocketAddr) -> Result<Settings> {
+        let access = match (self.cert.clone(), self.key_cert.clone(), self.ca_cert.clone()) {
+            (Some(certificate), Some(key), Some(authority)) => {
+                Access::MutualTls { certificate, key, authority }
+            }
+            (None, None, None) if self.insecure_plaintext => Access::PlaintextAnywhere,
+            (None, None, None) => Access::PlaintextOnLoopback,
+            _ => bail!("--cert, --key-cert and --ca-cert go together"),
+        };
+        let selection = Selection {
+            named: self.named_groups.clone(),
+            discovery: self.node_group_auto_discovery.clone(),
+        };
+        let settings = Settings { address, access, selection };
+        settings.check().map(|()| settings)
+    }
+}
+
+/// As in Go, an empty host means every address.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = if text.starts_with(':') { &format!("0.0.0.0{text}") } else { text };
+    let mut found = text.to_socket_addrs().map_err(|error| error.to_string())?;
+    found.next().ok_or_else(|| "the host has no address".into())
+}
+
+pub async fn run(flags: Flags) -> Result<Infallible> {
+    info!(version = env!("CARGO_PKG_VERSION"), "starting Lazuli");
+    let settings = flags.server.settings(flags.address)?;
+    let file = flags.cloud_config.as_deref();
+    let source = file.map_or("the environment".into(), Path::to_string_lossy);
+    let Parsed { config, warnings } = load(file).with_context(|| format!("cannot use {source}"))?;
+    for warning in warnings {
+        warn!("{source}: {warning}");
+    }
+    if config.disabled {
+        bail!("cannot use {source}: disableCloudProvider is set");
+    }
+    let arm = arm::Client::connect(&config, arm::Options::default()).await?;
+    autoscaler::serve(settings, arm, Arc::new(config)).await
+}
+
+fn load(file: Option<&Path>) -> Result<Parsed> {
+    let text = file.map(controller::process::read_file).transpose().map_err(Error::msg)?;
+    Ok(Config::parse_for_autoscaler(text.as_deref(), &|name| std::env::var(name).ok())?)
+}

@@ -1,0 +1,221 @@
+//! Scale-ups, from the autoscaler's order to the reading that shows how it ended.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use azure::ResourceId;
+use azure::model::State;
+
+use super::{Group, OrderId, Refused, Ticket, UNMADE};
+use crate::scaling::Failure;
+use crate::scaling::pool::index_of;
+
+pub struct Order {
+    delta: u32,
+    /// What was asked of Azure; `None` while the order waits for its turn.
+    goal: Option<Goal>,
+    /// The members from before it was sent.
+    elders: BTreeSet<ResourceId>,
+    end: Option<(Ticket, Option<Failure>)>,
+}
+
+enum Goal {
+    Capacity { wanted: u32, is_shown: bool },
+    Indexes(Range<u32>),
+}
+
+impl Group {
+    /// Takes an order, which counts towards the size from now on.
+    pub fn order(&mut self, id: OrderId, delta: i32) -> Result<(), Refused> {
+        let name = &self.spec.name;
+        let delta = u32::try_from(delta).ok().filter(|delta| *delta > 0).ok_or_else(|| {
+            Refused::Invalid(format!(
+                "node group {name} cannot grow by {delta}: it must be above 0"
+            ))
+        })?;
+        self.check_maximum(self.target()?.saturating_add(delta), delta)?;
+        self.orders.insert(id, Order { delta, goal: None, elders: BTreeSet::new(), end: None });
+        Ok(())
+    }
+
+    /// The capacity to ask for, right after a fresh reading. `None` if the order was taken back.
+    pub fn plan_capacity(&mut self, id: OrderId) -> Result<Option<u32>, Refused> {
+        let Some(delta) = self.recheck(id)? else { return Ok(None) };
+        let mut base = self.capacity().ok_or_else(|| Refused::Unread(self.spec.name.clone()))?;
+        // Azure would delete machines to meet a capacity that was read from a lagging replica.
+        let is_at_rest = self.set.as_ref().is_some_and(|set| !set.is_busy);
+        if is_at_rest && self.members_read == Some(self.set_read) {
+            base = base.max(self.count(|_, member| member.state != State::Deleting));
+            let staying = self.count(|id, member| self.is_staying(id, member));
+            self.check_maximum(staying.saturating_add(delta), delta)?;
+        }
+        let wanted = base.saturating_add(delta);
+        self.aim(id, Goal::Capacity { wanted, is_shown: false });
+        Ok(Some(wanted))
+    }
+
+    /// Likewise the indexes of a pool's new VMs: above every one in use, so gaps stay.
+    pub fn plan_indexes(&mut self, id: OrderId) -> Result<Option<Range<u32>>, Refused> {
+        let Some(delta) = self.recheck(id)? else { return Ok(None) };
+        let mut offset = self.ordered_indexes().map(|indexes| indexes.end).max().unwrap_or(0);
+        for vm in self.members.keys().chain(&self.leaving) {
+            let index = index_of(vm.name()).ok_or_else(|| {
+                let (pool, vm) = (&self.spec.name, vm.name());
+                Refused::Unsafe(format!("node group {pool} cannot grow: VM {vm} has no index"))
+            })?;
+            offset = offset.max(index.saturating_add(1));
+        }
+        let indexes = offset..offset.saturating_add(delta);
+        self.aim(id, Goal::Indexes(indexes.clone()));
+        Ok(Some(indexes))
+    }
+
+    /// Whether the last reading shows the capacity that the order asked for.
+    pub fn is_met(&self, id: OrderId) -> bool {
+        let goal = self.orders.get(&id).and_then(|order| order.goal.as_ref());
+        matches!(goal, Some(Goal::Capacity { is_shown: true, .. }))
+    }
+
+    /// The write is over. The next reading closes the order, and shows what is missing as failed.
+    pub fn end_order(&mut self, id: OrderId, now: Ticket, failure: Option<Failure>) {
+        if let Some(order) = self.orders.get_mut(&id) {
+            order.end = Some((now, failure));
+            self.is_stale = true;
+        }
+    }
+
+    /// Azure made nothing. With a failure, each machine of the order shows as failed.
+    pub fn drop_order(&mut self, id: OrderId, failure: Option<Failure>) {
+        if let (Some(order), Some(failure)) = (self.orders.remove(&id), failure) {
+            self.add_unmade(id, order.delta, &failure);
+        }
+    }
+
+    /// Stops waiting for machines that have not come. It never removes one.
+    pub fn decrease(&mut self, delta: i32) -> Result<(), Refused> {
+        let name = &self.spec.name;
+        if delta >= 0 {
+            let why = format!("node group {name} cannot shrink by {delta}: it must be below 0");
+            return Err(Refused::Invalid(why));
+        }
+        let (target, mut left) = (self.target()?, delta.unsigned_abs());
+        let machines = self.count(|id, member| self.is_staying(id, member));
+        if left > target.saturating_sub(machines) {
+            return Err(Refused::Unsafe(format!(
+                "node group {name} cannot go from {target} by {delta}: it has {machines} machines"
+            )));
+        }
+        while left > 0 && self.unmade.pop_last().is_some() {
+            left -= 1;
+        }
+        for order in self.orders.values_mut().filter(|order| order.goal.is_none()) {
+            let taken = left.min(order.delta);
+            (order.delta, left) = (order.delta - taken, left - taken);
+        }
+        self.orders.retain(|_, order| order.delta > 0);
+        self.written_off += left;
+        Ok(())
+    }
+
+    /// The capacity as read, or as written if no reading has shown that yet.
+    pub(super) fn capacity(&self) -> Option<u32> {
+        let written = self.orders.values().filter_map(|order| match order.goal {
+            Some(Goal::Capacity { wanted, is_shown: false }) => Some(wanted),
+            _ => None,
+        });
+        Some(written.fold(self.set.as_ref()?.capacity?, u32::max))
+    }
+
+    pub(super) fn waiting(&self) -> u32 {
+        self.orders.values().filter(|order| order.goal.is_none()).map(|order| order.delta).sum()
+    }
+
+    /// The VMs that deployments have yet to make.
+    pub(super) fn unfilled_indexes(&self) -> u32 {
+        let most = self.spec.max as usize;
+        let mut open: BTreeSet<u32> =
+            self.ordered_indexes().flat_map(|indexes| indexes.clone().take(most)).collect();
+        for index in self.members.keys().filter_map(|vm| index_of(vm.name())) {
+            open.remove(&index);
+        }
+        (open.len() as u32).saturating_sub(self.written_off)
+    }
+
+    pub(super) fn settle_orders(&mut self) {
+        let shown = self.set.as_ref().and_then(|set| set.capacity);
+        for order in self.orders.values_mut() {
+            if let Some(Goal::Capacity { wanted, is_shown }) = &mut order.goal {
+                *is_shown |= shown >= Some(*wanted);
+            }
+        }
+        let read = self.members_read.unwrap_or_default().min(self.set_read);
+        let has_ended = |_: &OrderId, order: &mut Order| {
+            order.end.as_ref().is_some_and(|(ended, _)| *ended < read)
+        };
+        for (id, order) in self.orders.extract_if(.., has_ended).collect::<Vec<_>>() {
+            self.close(id, order);
+        }
+        if self.is_pool && self.ordered_indexes().next().is_none() {
+            self.written_off = 0;
+        }
+    }
+
+    fn close(&mut self, id: OrderId, order: Order) {
+        let Some((_, Some(failure))) = order.end else { return };
+        let mut missing = order.delta;
+        for (machine, member) in &self.members {
+            let is_its_own = match &order.goal {
+                Some(Goal::Indexes(own)) => {
+                    index_of(machine.name()).is_some_and(|it| own.contains(&it))
+                }
+                _ => !order.elders.contains(machine),
+            };
+            missing = missing.saturating_sub(is_its_own.into());
+            if is_its_own && member.state == State::Failed {
+                self.blamed.insert(machine.clone(), failure.clone());
+            }
+        }
+        self.written_off += missing.min(self.vacancies());
+        self.add_unmade(id, missing, &failure);
+    }
+
+    fn add_unmade(&mut self, OrderId(order): OrderId, count: u32, failure: &Failure) {
+        let group = &self.spec.name;
+        let ids = (0..count).map(|number| format!("{UNMADE}{group}/{order}-{number}"));
+        self.unmade.extend(ids.map(|id| (id, failure.clone())));
+    }
+
+    /// Forgets an earlier attempt, and checks the order against the size as it is now.
+    fn recheck(&mut self, id: OrderId) -> Result<Option<u32>, Refused> {
+        let Some(order) = self.orders.get_mut(&id) else { return Ok(None) };
+        order.goal = None;
+        let delta = order.delta;
+        // Capacity that was written off comes back with the next write.
+        let others = self.target()? - self.waiting() + self.written_off;
+        self.check_maximum(others.saturating_add(delta), delta).map(|()| Some(delta))
+    }
+
+    fn aim(&mut self, id: OrderId, goal: Goal) {
+        if let Some(order) = self.orders.get_mut(&id) {
+            (order.goal, order.elders) = (Some(goal), self.members.keys().cloned().collect());
+        }
+    }
+
+    fn check_maximum(&self, size: u32, delta: u32) -> Result<(), Refused> {
+        let (name, max) = (&self.spec.name, self.spec.max);
+        if size > max {
+            return Err(Refused::Unsafe(format!(
+                "node group {name} cannot grow by {delta} to {size}: its maximum is {max}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn ordered_indexes(&self) -> impl Iterator<Item = &Range<u32>> {
+        let own = self.orders.values().filter_map(|order| match &order.goal {
+            Some(Goal::Indexes(indexes)) => Some(indexes),
+            _ => None,
+        });
+        own.chain(&self.coming)
+    }
+}

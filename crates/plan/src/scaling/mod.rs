@@ -1,0 +1,21 @@
+//! Node groups for cluster-autoscaler: which there are, how large they are, and how to resize them.
+
+mod deployment;
+mod failure;
+mod group;
+mod member;
+mod pool;
+mod scale_set;
+mod spec;
+mod teardown;
+mod template;
+
+pub use deployment::{PoolTemplate, deployment_name, outdated_deployments};
+pub use failure::Failure;
+pub use group::{Group, Instance, NodeRef, OrderId, Phase, Refused, Ticket};
+pub use member::{Member, Members};
+pub use pool::Pool;
+pub use scale_set::Set;
+pub use spec::{Discovery, GroupSpec};
+pub use teardown::Teardown;
+pub use template::{GPU_LABEL, Shape, Taint, TemplateNode};

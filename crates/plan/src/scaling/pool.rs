@@ -1,0 +1,94 @@
+//! An agent pool: the VMs with its tag, numbered by their names.
+
+use std::ops::Range;
+
+use azure::model::{Deployment, State, Vm};
+use azure::{Name, ResourceId};
+
+use super::deployment::is_scale_up;
+use super::{Member, Members, Shape, Teardown};
+
+/// What one reading of a resource group's VMs and deployments shows of a pool.
+pub struct Pool {
+    pub(super) members: Members,
+    pub(super) shape: Option<Shape>,
+    /// The indexes that running deployments are filling, whoever started them.
+    pub(super) coming: Vec<Range<u32>>,
+    /// VMs whose NICs and disk may still be there under their names.
+    pub(super) leaving: Vec<ResourceId>,
+}
+
+impl Pool {
+    pub fn of(name: &Name, vms: &[Vm], deployments: &[Deployment]) -> Self {
+        let own: Vec<&Vm> = vms.iter().filter(|vm| Self::holds(name, vm)).collect();
+        let running = deployments.iter().filter(|deployment| {
+            is_scale_up(deployment) && State::of(&deployment.properties.state) == State::Changing
+        });
+        let number = |deployment: &Deployment, suffix: &str| {
+            deployment.parameter(&format!("{name}{suffix}"))?.as_u64()?.try_into().ok()
+        };
+        let teardowns = deployments.iter().filter_map(Teardown::recorded_in);
+        Self {
+            members: own.iter().copied().map(Member::of).collect(),
+            // The newest is most like the next.
+            shape: own.iter().copied().max_by_key(|vm| index_of(vm.id.name())).map(Shape::of_vm),
+            coming: running
+                .filter_map(|it| Some(number(it, "Offset")?..number(it, "Count")?))
+                .filter(|indexes| !indexes.is_empty())
+                .collect(),
+            leaving: teardowns.filter(|it| it.pool == *name).map(|it| it.vm).collect(),
+        }
+    }
+
+    /// A flexible scale set's VMs inherit its tags, and belong to it.
+    pub fn holds(name: &Name, vm: &Vm) -> bool {
+        vm.properties.virtual_machine_scale_set.is_none()
+            && vm.tags.as_ref().and_then(super::template::pool_tag).is_some_and(|tag| name == tag)
+    }
+}
+
+/// A VM's place in its template's loop. The form of the name tells Linux from Windows.
+pub(super) fn index_of(name: &str) -> Option<u32> {
+    let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let number =
+        |text: &str| text.bytes().all(|b| b.is_ascii_digit()).then(|| text.parse().ok())?;
+    if let Some((_, last)) = name.rsplit_once('-') {
+        // The cluster's eight-digit ID may run straight into the index.
+        return match last.split_at_checked(8) {
+            Some((id, index)) if is_hex(id) => number(index),
+            _ => number(last),
+        };
+    }
+    // Windows: hex digits, three characters for the orchestrator, a mark, two digits for the pool.
+    let windows = |hex_digits: usize, mark: &str, longest_tail: usize| {
+        let (id, rest) = name.split_at_checked(hex_digits)?;
+        let tail = rest.get(3..)?.strip_prefix(mark)?;
+        number(tail).filter(|_| is_hex(id) && tail.len() <= longest_tail)?;
+        number(tail.get(2..)?)
+    };
+    windows(5, "9", 5).or_else(|| windows(4, "", 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn indexes_come_from_linux_and_windows_names() {
+        for (name, index) in [
+            ("k8s-pool1-11290731-7", Some(7)),
+            ("k8s-pool1-11290731--12", Some(12)),
+            ("k8s-my-pool-1129073a105", Some(105)),
+            ("38988k8s90312", Some(12)),
+            ("2851k8s0112", Some(12)),
+            ("2851k8s010", Some(0)),
+            ("k8s-pool1-11290731", None),
+            ("k8s-pool1-11290731-+7", None),
+            ("2851k8s01", None),
+            ("jumpbox", None),
+            ("ééééé", None),
+        ] {
+            assert_eq!(index_of(name), index, "{name}");
+        }
+    }
+}
