@@ -202,6 +202,11 @@ impl Client {
         self.start(Method::DELETE, id.as_str(), &[], None, Condition::Always).await
     }
 
+    /// Follows a PUT whose reply was lost, by the state of its resource.
+    pub async fn rejoin(&self, id: &ResourceId) -> Result<Operation> {
+        self.start(Method::GET, id.as_str(), &[], None, Condition::Always).await
+    }
+
     pub(crate) fn pipeline(&self) -> &Pipeline {
         &self.shared.pipeline
     }

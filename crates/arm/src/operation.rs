@@ -51,7 +51,7 @@ enum State {
 /// Reads a write's first, successful reply.
 pub fn start<'a>(method: &Method, reply: &'a Reply) -> Result<Start<'a>> {
     let accepted = reply.status == StatusCode::ACCEPTED;
-    let returns_resource = matches!(*method, Method::PUT | Method::PATCH);
+    let returns_resource = matches!(*method, Method::GET | Method::PUT | Method::PATCH);
     let state = provisioning_state(reply).ok().flatten().filter(|_| returns_resource);
     if state == Some(State::Succeeded) && !accepted {
         return Ok(Start::Done(Value::Null));
@@ -67,7 +67,7 @@ pub fn start<'a>(method: &Method, reply: &'a Reply) -> Result<Start<'a>> {
         (_, true) if returns_resource => Ok(Start::Poll(Monitor::Resource, None)),
         (_, true) if method == Method::DELETE => Ok(Start::Poll(Monitor::Absence, None)),
         (_, true) => Err(Error::unavailable("accepted, with no link to follow the operation by")),
-        (Some(state), _) => Err(Error::from_operation(&Value::Null, state == State::Canceled)),
+        (Some(state), _) => Err(Error::from_operation(&own_error(reply), state == State::Canceled)),
         (None, _) if returns_resource => Ok(Start::Done(Value::Null)),
         (None, _) => Ok(Start::Done(reply.json_or_null())),
     }
@@ -98,6 +98,7 @@ pub fn progress(monitor: Monitor, poll: &Result<Reply>) -> Progress {
             }
         }
         Monitor::Resource | Monitor::Absence => match provisioning_state(reply) {
+            Ok(Some(state @ (State::Failed | State::Canceled))) => (state, own_error(reply)),
             Ok(state) => (state.unwrap_or(State::Succeeded), Value::Null),
             Err(error) => return Progress::Unknown(error),
         },
@@ -119,6 +120,13 @@ pub fn poll_delay(elapsed: Duration, hint: Option<Duration>) -> Duration {
     let steady = Duration::from_secs(if elapsed.as_secs() < 60 { 5 } else { 10 });
     let own = checkpoints.find(|at| *at > elapsed).map_or(steady, |at| at - elapsed);
     own.max(hint.unwrap_or_default())
+}
+
+/// A failed deployment says why. Most resources do not.
+fn own_error(reply: &Reply) -> Value {
+    let body = reply.json_or_null();
+    let error = field(&body, "properties").and_then(|inner| field(inner, "error"));
+    error.cloned().unwrap_or_default()
 }
 
 /// Skips the rest of the body, which for a load balancer can be megabytes.

@@ -102,6 +102,11 @@ impl Shared {
             if group.is_met(order) {
                 return Ok(None);
             }
+            // Nothing else would stop a lagging capacity from deleting machines.
+            if group.set().is_some_and(|set| set.etag.is_none()) && !group.has_floor() {
+                let why = "the scale set has no ETag, and its instances could not be counted";
+                return Err(arm::Error::new(ErrorKind::Locked, why).into());
+            }
             let Some(capacity) = group.plan_capacity(order)? else { return Ok(None) };
             (group.set().cloned().ok_or_else(|| Refused::Unread(handle.name.clone()))?, capacity)
         };
@@ -120,8 +125,8 @@ impl Shared {
         self.spawn(self.clone().prune_history());
         // The name is the order's, so an attempt that landed without its reply is found again.
         let id = self.config.group.resource(Kind::DEPLOYMENT, &deployment_name(order.0));
-        if is_retry && arm::if_present(self.arm.get::<Deployment>(&id).await)?.is_some() {
-            return Ok(None);
+        if is_retry && let Some(operation) = arm::if_present(self.arm.rejoin(&id).await)? {
+            return Ok(Some(operation));
         }
         let (template, parameters) = tokio::try_join!(self.template(), self.parameters())?;
         let Some(indexes) = handle.group().plan_indexes(order)? else { return Ok(None) };

@@ -87,7 +87,7 @@ impl Shared {
             return self.read_pools(need).await;
         }
         // Not through the group's reader: a routine list may wait for minutes on Azure's limits.
-        self.read_set(handle, self.ticket()).await
+        self.read_set(handle, self.ticket(), LIST_PATIENCE).await
     }
 
     /// What the SKU API says of a group's size. The first call for a region reads it.
@@ -171,17 +171,18 @@ impl Shared {
             if has_capacity {
                 self.list_members(handle, set, self.ticket()).await
             } else {
-                self.read_set(handle, self.ticket()).await
+                // The minimum counts listed machines, so even a slow list has to land.
+                self.read_set(handle, self.ticket(), Duration::MAX).await
             }
         };
         self.read(&handle.reader, need, read).await.ok();
     }
 
     /// The members and then the set, so that the capacity and the ETag are the newer.
-    async fn read_set(&self, handle: &Handle, ticket: Ticket) -> Result<()> {
+    async fn read_set(&self, handle: &Handle, ticket: Ticket, patience: Duration) -> Result<()> {
         let known = handle.group().set().cloned();
         let set = known.ok_or_else(|| Refused::Unread(handle.name.clone()))?;
-        let members = timeout(LIST_PATIENCE, self.members(&set)).await;
+        let members = timeout(patience, self.members(&set)).await;
         let fresh = self.arm.get::<ScaleSet>(&set.id).await;
         let mut group = handle.group();
         match &fresh {
@@ -226,8 +227,8 @@ impl Shared {
         let mut vms: Vec<Vm> = self.arm.list(&group.collection(Kind::VM), &[]).await?;
         let mut pools = self.handles();
         pools.retain(|handle| handle.is_pool);
-        vms.retain(|vm| pools.iter().any(|pool| Pool::holds(&pool.name, vm)));
-        let failed = vms.iter_mut().filter(|vm| State::of(&vm.properties.state) == State::Failed);
+        let own = vms.iter_mut().filter(|vm| pools.iter().any(|pool| Pool::holds(&pool.name, vm)));
+        let failed = own.filter(|vm| State::of(&vm.properties.state) == State::Failed);
         join_all(failed.map(|vm| self.add_view(vm))).await;
 
         for pool in &pools {
@@ -235,7 +236,10 @@ impl Shared {
             pool.group().observe_pool(ticket, found, fleet::now());
         }
         self.note_history(&deployments);
-        deployments.iter().filter_map(Teardown::recorded_in).for_each(|it| self.resume(it));
+        // Another pool's record may be another server's work in progress.
+        let records = deployments.iter().filter_map(Teardown::recorded_in);
+        let own = records.filter(|record| pools.iter().any(|pool| pool.name == record.pool));
+        own.for_each(|record| self.resume(record));
         Ok(())
     }
 

@@ -48,14 +48,15 @@ impl Shared {
             return Ok(());
         }
         self.read_afresh(handle).await?;
-        let (set, machines) = {
+        let set = {
             let mut group = handle.group();
             batch.extend(group.take_unsent());
-            (group.set().cloned(), group.confirm(batch, fleet::now())?)
+            *batch = group.confirm(batch, fleet::now())?;
+            group.set().cloned()
         };
-        let Some(set) = set.filter(|_| !machines.is_empty()) else { return Ok(()) };
-        let operation = self.start_deletion(&set, &machines).await?;
-        info!(group = %handle.name, instances = %Set::delete_body(&machines)["instanceIds"], "deleting");
+        let Some(set) = set.filter(|_| !batch.is_empty()) else { return Ok(()) };
+        let operation = self.start_deletion(&set, batch).await?;
+        info!(group = %handle.name, instances = %Set::delete_body(batch)["instanceIds"], "deleting");
         verdict.give(Ok(()));
         operation.finish().await.map(drop).map_err(Error::from)
     }

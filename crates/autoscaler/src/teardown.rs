@@ -12,6 +12,7 @@ use azure::model::{Deployment, State, Vm};
 use futures::future::join_all;
 use plan::scaling::{Pool, Refused, Teardown};
 use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::attempt::{Attempts, Verdict};
@@ -21,6 +22,9 @@ use crate::provider::{Handle, Shared};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+/// A DELETE that was sent may take this long to show on its VM.
+const GRACE: Duration = Duration::from_secs(2 * 60);
+const GRACE_PAUSE: Duration = Duration::from_secs(15);
 
 /// One task at a time works on a VM and its record.
 #[derive(Default)]
@@ -52,14 +56,15 @@ impl Shared {
             }
         };
         self.spawn(self.clone().prune_history());
-        let result = match confirmed.inspect_err(|error| spare(&handle, &vms, error)) {
+        let result: Result<()> = match confirmed.inspect_err(|error| spare(&handle, &vms, error)) {
             Ok(vms) => join_all(vms.iter().map(|vm| self.retire_vm(&handle, vm)))
                 .await
                 .into_iter()
                 .collect(),
             Err(error) => Err(error),
         };
-        verdict.give(result);
+        let kept = vms.iter().find(|vm| !handle.group().has_let_go(std::slice::from_ref(vm)));
+        verdict.give(result.and(kept.map_or(Ok(()), |vm| Err(revived(vm).into()))));
     }
 
     /// Takes up a record that no task is working on.
@@ -85,7 +90,7 @@ impl Shared {
         };
         let (shared, handle, vm) = (self.clone(), handle.clone(), vm.clone());
         self.spawn(async move {
-            if let Err(error) = shared.see_deleted(&vm, operation).await {
+            if let Err(error) = shared.see_deleted(&handle, &vm, operation).await {
                 spare(&handle, std::slice::from_ref(&vm), &error);
             }
             shared.clean_up(vm, claim).await;
@@ -107,16 +112,25 @@ impl Shared {
         let record = Teardown::of(&handle.name, &vm).record_body();
         // Azure shows a deployment's parameters from the moment it accepts it.
         drop(self.arm.start_put(&Teardown::record_id(id), &record, Condition::Always).await?);
+        if handle.group().has_revived(id, fleet::now()) {
+            return Err(revived(id).into());
+        }
         let operation = if_present(self.arm.start_delete(id).await)?;
         info!(group = %handle.name, vm = id.name(), "deleting");
         Ok(operation)
     }
 
-    async fn see_deleted(&self, vm: &ResourceId, operation: Option<Operation>) -> arm::Result<()> {
+    async fn see_deleted(
+        &self,
+        handle: &Handle,
+        vm: &ResourceId,
+        operation: Option<Operation>,
+    ) -> arm::Result<()> {
         let Some(operation) = operation else { return Ok(()) };
         let (mut result, mut attempts) = (operation.finish().await.map(drop), Attempts::default());
         while let Err(error) = &result
             && attempts.pause(error).await
+            && !handle.group().has_revived(vm, fleet::now())
         {
             result = self.arm.delete(vm, Condition::Always).await;
         }
@@ -128,7 +142,7 @@ impl Shared {
         while let Err(error) = self.clean_up_once(&vm).await {
             failures += 1;
             warn!(vm = vm.name(), %error, "the clean-up after a VM is not finished");
-            tokio::time::sleep(fleet::backoff(FIRST_PAUSE, failures, LONGEST_PAUSE)).await;
+            sleep(fleet::backoff(FIRST_PAUSE, failures, LONGEST_PAUSE)).await;
         }
     }
 
@@ -136,13 +150,22 @@ impl Shared {
         let id = Teardown::record_id(vm);
         let record = if_present(self.arm.get::<Deployment>(&id).await)?;
         let Some(teardown) = record.as_ref().and_then(Teardown::recorded_in) else { return Ok(()) };
-        match if_present(self.arm.get::<Vm>(vm).await)? {
-            None => self.delete_parts(&teardown).await?,
-            Some(vm) if State::of(&vm.properties.state) == State::Deleting => {
-                return Err(arm::Error::new(ErrorKind::Locked, "Azure is still deleting the VM"));
+        let since = Instant::now();
+        loop {
+            match if_present(self.arm.get::<Vm>(vm).await)? {
+                None => break self.delete_parts(&teardown).await?,
+                Some(vm) if State::of(&vm.properties.state) == State::Deleting => {
+                    return Err(arm::Error::new(
+                        ErrorKind::Locked,
+                        "Azure is still deleting the VM",
+                    ));
+                }
+                Some(_) if since.elapsed() < GRACE => sleep(GRACE_PAUSE).await,
+                // Its Node may have taken pods since it was drained. The autoscaler will ask again.
+                Some(_) => {
+                    break info!(vm = vm.name(), "the VM was not deleted, so its parts stay");
+                }
             }
-            // Its Node may have taken pods since it was drained. The autoscaler will ask again.
-            Some(_) => info!(vm = vm.name(), "the VM was not deleted, so its parts stay"),
         }
         self.arm.delete(&id, Condition::Always).await
     }
@@ -159,6 +182,10 @@ impl Shared {
         info!(vm = vm.name(), "deleted a VM's NICs and OS disk");
         Ok(())
     }
+}
+
+fn revived(vm: &ResourceId) -> Refused {
+    Refused::Unsafe(format!("VM {} has registered or recovered, and was not drained", vm.name()))
 }
 
 fn spare(handle: &Handle, vms: &[ResourceId], error: &impl std::fmt::Display) {

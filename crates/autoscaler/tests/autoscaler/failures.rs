@@ -143,3 +143,26 @@ async fn a_failed_join_is_reported_on_request_but_never_for_a_machine_with_a_nod
         ("VMExtensionProvisioningFailed", "exit 50", 99)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn capacity_that_was_written_off_is_used_again_and_never_lowered() {
+    let rig = Rig::scale_set(1).await;
+    rig.sim.configure(|it| it.sold_out_sizes = vec![SIZE.into()]);
+    rig.rewrite("/virtualMachines", |list| list["value"].as_array_mut().unwrap().truncate(1));
+    rig.grow("set", 9).await.unwrap();
+    rig.run_for(30).await;
+    let failed = rig.failed("set").await;
+    rig.delete("set", failed.iter().map(|(id, _)| stand_in(id, "create-error"))).await.unwrap();
+    rig.sim.configure(|it| it.sold_out_sizes.clear());
+
+    let refusal = |status, code| fault(Effect::reply(status, code), Method::PUT, "/set").times(1);
+    rig.sim.inject(refusal(403, "AuthorizationFailed"));
+    assert_refused(rig.grow("set", 1).await, Code::Unavailable, "AuthorizationFailed");
+    assert_eq!(rig.size("set").await, 1);
+    rig.sim.clear_calls();
+    rig.sim.inject(refusal(412, "PreconditionFailed"));
+    rig.grow("set", 1).await.unwrap();
+    rig.run_for(30).await;
+    assert_eq!(rig.writes().iter().map(|it| it.status).collect::<Vec<_>>(), [412, 200]);
+    assert_eq!((rig.size("set").await, rig.capacity("set")), (2, 10));
+}

@@ -1,5 +1,7 @@
+use http::Method;
 use serde_json::json;
-use sim::cluster::OsDisks;
+use sim::Effect;
+use sim::cluster::{Cluster, OsDisks};
 use tonic::Code;
 
 use crate::rig::*;
@@ -48,4 +50,35 @@ async fn an_unregistered_instance_that_is_a_node_in_another_case_is_not_deleted(
     rig.delete("set", [unregistered]).await.unwrap();
     rig.run_for(30).await;
     assert_eq!(rig.capacity("set"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_registers_or_recovers_while_its_deletion_waits_stays() {
+    let sim = azure(&Cluster::new().scale_set("set", 5));
+    let [first, late, failed, absent] = [0, 1, 2, 3].map(|number| instance_id("set", number));
+    break_machine(&sim, &failed, &["PowerState/stopped"]);
+    let keys = json!({"enableFastDeleteOnFailedProvisioning": true});
+    let rig = Rig::start(sim, keys, &["1:9:set"]).await;
+    rig.delete("set", [node(&first)]).await.unwrap();
+    let batch = [(&late, "unregistered"), (&failed, "create-error"), (&absent, "unregistered")];
+    rig.delete("set", batch.map(|(id, why)| stand_in(&node(id).provider_id, why))).await.unwrap();
+    rig.group_of(node(&late)).await;
+    rig.sim.edit(&failed, |vm| vm["properties"]["provisioningState"] = json!("Succeeded"));
+    rig.run_for(90).await;
+    let left = [first, late, failed, absent].map(|id| rig.sim.get(&id).is_some());
+    assert_eq!((left, rig.size("set").await), ([false, true, true, false], 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_vm_that_registers_between_two_attempts() {
+    let rig = Rig::pool(2, OsDisks::Managed).await;
+    let late = vm_id("pool", 1);
+    rig.sim.inject(fault(Effect::reply(503, "ServiceUnavailable"), Method::DELETE, &late));
+    rig.delete("pool", [stand_in(&node(&late).provider_id, "unregistered")]).await.unwrap();
+    rig.group_of(node(&late)).await;
+    rig.run_for(30).await;
+    rig.sim.clear_faults();
+    rig.run_for(240).await;
+    assert_eq!((rig.indexes("pool"), rig.size("pool").await), (vec![0, 1], 2));
+    assert!(rig.ids("lazuli-delete-").is_empty());
 }

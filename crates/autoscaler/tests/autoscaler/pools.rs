@@ -213,3 +213,40 @@ async fn a_decrease_takes_only_a_negative_delta_and_only_vms_that_have_not_come(
     rig.run_for(30).await;
     assert_eq!(rig.size("pool").await, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_lost_its_tag_is_not_overwritten() {
+    for untagged in [2..3, 0..3] {
+        let rig = Rig::pool(3, OsDisks::Managed).await;
+        for index in untagged {
+            rig.sim.edit(&vm_id("pool", index), |vm| vm["tags"] = json!({}));
+        }
+        rig.grow("pool", 1).await.unwrap();
+        assert_eq!(ranges(&rig, "pool"), [(3, 4)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_node_of_an_earlier_vm_of_the_same_name_hides_no_failure() {
+    let rig = Rig::pool(2, OsDisks::Managed).await;
+    let last = vm_id("pool", 1);
+    rig.group_of(node(&last)).await;
+    rig.delete("pool", [node(&last)]).await.unwrap();
+    rig.run_for(90).await;
+    rig.sim.configure(|it| it.sold_out_sizes = vec![sim::cluster::SIZE.into()]);
+    rig.grow("pool", 1).await.unwrap();
+    rig.run_for(60).await;
+    let [(id, error)] = &rig.failed("pool").await[..] else { panic!("expected one") };
+    assert_eq!((id, error.class), (&node(&last).provider_id, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deployment_whose_reply_was_lost_is_followed_to_its_failure() {
+    let rig = Rig::pool(1, OsDisks::Managed).await;
+    rig.sim.inject(fault(Effect::LoseReply, Method::PUT, "cluster-autoscaler-").times(1));
+    rig.sim.inject(fault(Effect::fail_operation("SubnetIsFull"), Method::PUT, "-1-nic"));
+    rig.grow("pool", 1).await.unwrap();
+    rig.run_for(60).await;
+    let [(_, error)] = &rig.failed("pool").await[..] else { panic!("expected one") };
+    assert_eq!((&*error.code, error.class), ("SubnetIsFull", 1));
+}

@@ -61,6 +61,31 @@ async fn nor_does_a_lagging_reply_without_an_etag() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn without_an_etag_a_scale_up_waits_until_the_instances_can_be_counted() {
+    for (state, hindrance) in [
+        ("Succeeded", Some(Effect::throttle(seconds(5)))),
+        ("Succeeded", Some(Effect::SlowReply(seconds(30)))),
+        ("Updating", None),
+    ] {
+        let rig = Rig::scale_set(8).await;
+        rig.rewrite("/set", move |set| {
+            (set["sku"]["capacity"], set["etag"]) = (json!(3), json!(null));
+            set["properties"]["provisioningState"] = json!(state);
+        });
+        if let Some(effect) = hindrance {
+            rig.sim.inject(fault(effect, Method::GET, "/set/virtualMachines"));
+        }
+        rig.grow("set", 1).await.unwrap();
+        rig.run_for(30).await;
+        assert_eq!((rig.capacity("set"), rig.writes().len()), (8, 0));
+        rig.sim.clear_faults();
+        rig.stop_rewriting();
+        rig.run_for(120).await;
+        assert_eq!((rig.capacity("set"), rig.count("set", Running).await), (9, 9));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_change_between_the_read_and_the_write_is_met_with_a_new_plan() {
     let rig =
         Rig::start(azure(&Cluster::new().scale_set("set", 6)), json!({}), &["1:20:set"]).await;
@@ -293,4 +318,30 @@ async fn a_refresh_lists_each_group_once_and_repeats_make_no_call() {
     let (lists, sets): (Vec<_>, Vec<_>) =
         reads.partition(|it| it.path.ends_with("/virtualMachines"));
     assert_eq!((lists.len(), sets.len()), (1, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_fails_after_its_reply_was_lost_can_be_asked_for_again() {
+    let rig = Rig::scale_set(3).await;
+    for effect in [Effect::LoseReply, Effect::fail_operation("InternalError")] {
+        rig.sim.inject(fault(effect, Method::POST, "/delete").times(1));
+    }
+    rig.delete("set", nodes([0])).await.unwrap();
+    rig.run_for(60).await;
+    assert_eq!((rig.size("set").await, rig.count("set", Deleting).await), (3, 0));
+    rig.delete("set", nodes([0])).await.unwrap();
+    rig.run_for(30).await;
+    assert_eq!(rig.capacity("set"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn machines_that_have_not_come_do_not_count_towards_the_minimum() {
+    let rig = Rig::scale_set(1).await;
+    rig.grow("set", 2).await.unwrap();
+    for _ in 0..2 {
+        assert_refused(rig.delete("set", nodes([0])).await, Code::FailedPrecondition, "minimum");
+        rig.run_for(10).await;
+    }
+    rig.run_for(20).await;
+    rig.delete("set", nodes([0])).await.unwrap();
 }

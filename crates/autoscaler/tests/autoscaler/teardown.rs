@@ -1,6 +1,6 @@
 use http::Method;
 use serde_json::{Value, json};
-use sim::cluster::{OsDisks, compute_id, network_id};
+use sim::cluster::{Cluster, OsDisks, compute_id, network_id};
 use sim::{Effect, Sim};
 use tokio::time::sleep;
 use tonic::Code;
@@ -130,7 +130,9 @@ async fn after_a_restart_a_vm_whose_deletion_never_began_keeps_everything() {
     delete_victim(&rig).await.unwrap();
     assert_eq!(traces(&rig).len(), 4);
     let rig = rig.restart(Sim::clear_faults).await;
-    rig.run_for(60).await;
+    rig.run_for(110).await;
+    assert_eq!(traces(&rig).len(), 4);
+    rig.run_for(30).await;
     assert_eq!(
         (traces(&rig).len(), rig.ids("lazuli-delete-").len(), rig.size("pool").await),
         (3, 0, 2)
@@ -188,4 +190,33 @@ async fn the_account_is_found_in_another_resource_group() {
     delete_victim(&rig).await.unwrap();
     rig.run_for(90).await;
     assert_eq!(traces(&rig), NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_shows_late_still_has_its_record() {
+    let rig = Rig::pool(2, OsDisks::Managed).await;
+    let victim = vm_id("pool", 1);
+    rig.sim.inject(fault(Effect::reply(503, "ServiceUnavailable"), Method::DELETE, &victim));
+    delete_victim(&rig).await.unwrap();
+    let rig = rig.restart(Sim::clear_faults).await;
+    rig.run_for(60).await;
+    assert!(rig.sim.remove(&victim));
+    rig.run_for(90).await;
+    assert_eq!(traces(&rig), NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_of_a_pool_that_is_not_served_is_left_alone() {
+    let cluster = Cluster::new().agent_pool("pool", 2, OsDisks::Managed).agent_pool(
+        "other",
+        1,
+        OsDisks::Managed,
+    );
+    let (sim, keys) = (azure(&cluster), cluster.agent_pool_config());
+    let first = Rig::start(sim.clone(), keys.clone(), &["1:9:pool"]).await;
+    delete_victim(&first).await.unwrap();
+    drop(first);
+    let rig = Rig::start(sim, keys, &["1:9:other"]).await;
+    rig.run_for(300).await;
+    assert_eq!((rig.ids("lazuli-delete-").len(), rig.writes().len()), (1, 0));
 }

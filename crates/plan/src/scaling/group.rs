@@ -12,6 +12,7 @@ use azure::model::State;
 use azure::{Name, ResourceId};
 
 use self::growth::Order;
+use self::removal::Ground;
 use super::{Failure, GroupSpec, Member, Members, Pool, Set, Shape};
 
 /// The autoscaler asks about each Node in every loop, so one that it has not named for this long is gone.
@@ -83,6 +84,7 @@ pub struct Group {
     pool_shape: Option<Shape>,
     coming: Vec<Range<u32>>,
     leaving: Vec<ResourceId>,
+    free_index: u32,
 
     sightings: BTreeMap<ResourceId, Sighting>,
     orders: BTreeMap<OrderId, Order>,
@@ -93,7 +95,7 @@ pub struct Group {
     /// Capacity without instances that is no longer waited for.
     written_off: u32,
     /// Members that are to go, and those of them for which nothing has been sent yet.
-    doomed: BTreeSet<ResourceId>,
+    doomed: BTreeMap<ResourceId, Ground>,
     unsent: BTreeSet<ResourceId>,
 }
 
@@ -123,12 +125,13 @@ impl Group {
             pool_shape: None,
             coming: Vec::new(),
             leaving: Vec::new(),
+            free_index: 0,
             sightings: BTreeMap::new(),
             orders: BTreeMap::new(),
             unmade: BTreeMap::new(),
             blamed: BTreeMap::new(),
             written_off: 0,
-            doomed: BTreeSet::new(),
+            doomed: BTreeMap::new(),
             unsent: BTreeSet::new(),
         }
     }
@@ -161,7 +164,7 @@ impl Group {
         }
         let capacity = |set: &Option<Set>| set.as_ref().and_then(|set| set.capacity);
         if capacity(&set) != capacity(&self.set) {
-            self.written_off = 0;
+            self.forget_write_offs();
             self.is_stale |= self.members_read < Some(ticket);
         }
         (self.set, self.set_read) = (set, ticket);
@@ -172,7 +175,7 @@ impl Group {
         if Some(ticket) < self.members_read {
             return;
         }
-        self.doomed.retain(|id| members.contains_key(id));
+        self.doomed.retain(|id, _| members.contains_key(id));
         self.unsent.retain(|id| members.contains_key(id));
         self.blamed.retain(|id, _| members.get(id).is_some_and(|it| it.state == State::Failed));
         self.sightings.retain(|id, seen| members.contains_key(id) || seen.is_recent(now));
@@ -186,6 +189,7 @@ impl Group {
         }
         self.pool_shape = pool.shape.or(self.pool_shape.take());
         (self.coming, self.leaving, self.set_read) = (pool.coming, pool.leaving, ticket);
+        self.free_index = pool.free_index;
         self.observe_members(ticket, pool.members, now);
     }
 
@@ -281,7 +285,7 @@ impl Group {
     }
 
     fn is_going(&self, id: &ResourceId, member: &Member) -> bool {
-        member.state == State::Deleting || self.doomed.contains(id)
+        member.state == State::Deleting || self.doomed.contains_key(id)
     }
 
     fn is_staying(&self, id: &ResourceId, member: &Member) -> bool {

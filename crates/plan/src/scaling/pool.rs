@@ -1,5 +1,6 @@
 //! An agent pool: the VMs with its tag, numbered by their names.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use azure::model::{Deployment, State, Vm};
@@ -16,6 +17,8 @@ pub struct Pool {
     pub(super) coming: Vec<Range<u32>>,
     /// VMs whose NICs and disk may still be there under their names.
     pub(super) leaving: Vec<ResourceId>,
+    /// Above every VM that the template could overwrite. It goes by names, not by tags.
+    pub(super) free_index: u32,
 }
 
 impl Pool {
@@ -37,6 +40,7 @@ impl Pool {
                 .filter(|indexes| !indexes.is_empty())
                 .collect(),
             leaving: teardowns.filter(|it| it.pool == *name).map(|it| it.vm).collect(),
+            free_index: free_index(name, &own, vms),
         }
     }
 
@@ -45,6 +49,23 @@ impl Pool {
         vm.properties.virtual_machine_scale_set.is_none()
             && vm.tags.as_ref().and_then(super::template::pool_tag).is_some_and(|tag| name == tag)
     }
+}
+
+fn free_index(pool: &Name, own: &[&Vm], all: &[Vm]) -> u32 {
+    let split = |vm: &Vm| {
+        let index = index_of(vm.id.name())?;
+        Some((vm.id.name().strip_suffix(&index.to_string())?.to_ascii_lowercase(), index))
+    };
+    let stems: BTreeSet<_> = own.iter().filter_map(|vm| Some(split(vm)?.0)).collect();
+    let in_linux_name = format!("-{pool}-").to_ascii_lowercase();
+    // A Windows name does not spell its pool, so with no member to compare, any may be one.
+    let may_be_ours = |stem: &str| {
+        stems.contains(stem)
+            || stem.contains(&in_linux_name)
+            || (stems.is_empty() && !stem.contains('-'))
+    };
+    let taken = all.iter().filter_map(split).filter(|(stem, _)| may_be_ours(stem));
+    taken.map(|(_, index)| index.saturating_add(1)).max().unwrap_or(0)
 }
 
 /// A VM's place in its template's loop. The form of the name tells Linux from Windows.

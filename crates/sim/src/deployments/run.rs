@@ -145,6 +145,9 @@ impl Azure {
             Refusal::new(400, "DeploymentFailed", "At least one resource could not be deployed.")
                 .detail(json!({"code": "Conflict", "message": text}))
         });
+        if let Some(failure) = &failure {
+            self.store.update(&run.id, |body| body.props().set("error", failure.error().clone()));
+        }
         self.operations.close(&run.operation, Pace { failure, ..run.pace });
     }
 }

@@ -14,6 +14,8 @@ pub struct Order {
     delta: u32,
     /// What was asked of Azure; `None` while the order waits for its turn.
     goal: Option<Goal>,
+    /// How much of the delta comes out of capacity that was written off.
+    reused: u32,
     /// The members from before it was sent.
     elders: BTreeSet<ResourceId>,
     end: Option<(Ticket, Option<Failure>)>,
@@ -34,8 +36,15 @@ impl Group {
             ))
         })?;
         self.check_maximum(self.target()?.saturating_add(delta), delta)?;
-        self.orders.insert(id, Order { delta, goal: None, elders: BTreeSet::new(), end: None });
+        let order = Order { delta, goal: None, reused: 0, elders: BTreeSet::new(), end: None };
+        self.orders.insert(id, order);
         Ok(())
+    }
+
+    /// Whether the instances were listed along with the capacity, and with the set at rest.
+    pub fn has_floor(&self) -> bool {
+        self.set.as_ref().is_some_and(|set| !set.is_busy)
+            && self.members_read == Some(self.set_read)
     }
 
     /// The capacity to ask for, right after a fresh reading. `None` if the order was taken back.
@@ -43,13 +52,17 @@ impl Group {
         let Some(delta) = self.recheck(id)? else { return Ok(None) };
         let mut base = self.capacity().ok_or_else(|| Refused::Unread(self.spec.name.clone()))?;
         // Azure would delete machines to meet a capacity that was read from a lagging replica.
-        let is_at_rest = self.set.as_ref().is_some_and(|set| !set.is_busy);
-        if is_at_rest && self.members_read == Some(self.set_read) {
+        if self.has_floor() {
             base = base.max(self.count(|_, member| member.state != State::Deleting));
             let staying = self.count(|id, member| self.is_staying(id, member));
             self.check_maximum(staying.saturating_add(delta), delta)?;
         }
-        let wanted = base.saturating_add(delta);
+        let reused = self.reusable(delta);
+        let wanted = base.saturating_add(delta - reused);
+        if let Some(order) = self.orders.get_mut(&id) {
+            order.reused = reused;
+            self.written_off -= reused;
+        }
         self.aim(id, Goal::Capacity { wanted, is_shown: false });
         Ok(Some(wanted))
     }
@@ -57,7 +70,7 @@ impl Group {
     /// Likewise the indexes of a pool's new VMs: above every one in use, so gaps stay.
     pub fn plan_indexes(&mut self, id: OrderId) -> Result<Option<Range<u32>>, Refused> {
         let Some(delta) = self.recheck(id)? else { return Ok(None) };
-        let mut offset = self.ordered_indexes().map(|indexes| indexes.end).max().unwrap_or(0);
+        let mut offset = self.ordered_indexes().map(|it| it.end).fold(self.free_index, u32::max);
         for vm in self.members.keys().chain(&self.leaving) {
             let index = index_of(vm.name()).ok_or_else(|| {
                 let (pool, vm) = (&self.spec.name, vm.name());
@@ -66,13 +79,17 @@ impl Group {
             offset = offset.max(index.saturating_add(1));
         }
         let indexes = offset..offset.saturating_add(delta);
+        // The Node of an earlier VM of the same name would hide the new one's failure.
+        self.sightings.retain(|vm, _| !index_of(vm.name()).is_some_and(|it| indexes.contains(&it)));
         self.aim(id, Goal::Indexes(indexes.clone()));
         Ok(Some(indexes))
     }
 
     /// Whether the last reading shows the capacity that the order asked for.
     pub fn is_met(&self, id: OrderId) -> bool {
-        let goal = self.orders.get(&id).and_then(|order| order.goal.as_ref());
+        // A write that raises nothing leaves no trace, and can safely be sent again.
+        let order = self.orders.get(&id).filter(|order| order.reused < order.delta);
+        let goal = order.and_then(|order| order.goal.as_ref());
         matches!(goal, Some(Goal::Capacity { is_shown: true, .. }))
     }
 
@@ -86,7 +103,9 @@ impl Group {
 
     /// Azure made nothing. With a failure, each machine of the order shows as failed.
     pub fn drop_order(&mut self, id: OrderId, failure: Option<Failure>) {
-        if let (Some(order), Some(failure)) = (self.orders.remove(&id), failure) {
+        let Some(order) = self.orders.remove(&id) else { return };
+        self.written_off += order.reused;
+        if let Some(failure) = failure {
             self.add_unmade(id, order.delta, &failure);
         }
     }
@@ -124,6 +143,11 @@ impl Group {
             _ => None,
         });
         Some(written.fold(self.set.as_ref()?.capacity?, u32::max))
+    }
+
+    pub(super) fn forget_write_offs(&mut self) {
+        self.written_off = 0;
+        self.orders.values_mut().for_each(|order| order.reused = 0);
     }
 
     pub(super) fn waiting(&self) -> u32 {
@@ -190,9 +214,22 @@ impl Group {
         let Some(order) = self.orders.get_mut(&id) else { return Ok(None) };
         order.goal = None;
         let delta = order.delta;
-        // Capacity that was written off comes back with the next write.
-        let others = self.target()? - self.waiting() + self.written_off;
-        self.check_maximum(others.saturating_add(delta), delta).map(|()| Some(delta))
+        self.written_off += std::mem::take(&mut order.reused);
+        if let Some(capacity) = self.capacity() {
+            // Machines may have come after all.
+            let empty = capacity.saturating_sub(self.members.len() as u32);
+            self.written_off = self.written_off.min(empty);
+        }
+        let size = (self.target()? - self.waiting()).saturating_add(delta);
+        // What stays written off comes back with the write, and unmade machines do not.
+        let returning = self.written_off - self.reusable(delta);
+        let extra = returning.saturating_sub(self.unmade.len() as u32);
+        self.check_maximum(size.saturating_add(extra), delta).map(|()| Some(delta))
+    }
+
+    /// A pool's write-offs belong to running deployments, and so cannot be used again.
+    fn reusable(&self, delta: u32) -> u32 {
+        if self.is_pool { 0 } else { delta.min(self.written_off) }
     }
 
     fn aim(&mut self, id: OrderId, goal: Goal) {

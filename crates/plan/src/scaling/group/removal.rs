@@ -1,6 +1,6 @@
 //! Scale-downs: which machines may go.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use azure::ResourceId;
@@ -9,16 +9,24 @@ use azure::model::State;
 use super::{Group, NodeRef, Refused};
 use crate::scaling::Member;
 
+/// Why a machine may go. The last two can stop being true while its deletion waits.
+#[derive(Clone, Copy)]
+pub enum Ground {
+    Drained,
+    Unregistered,
+    Failed,
+}
+
 impl Group {
     /// Takes all of the Nodes out of the size, or none. Returns the machines to delete.
     pub fn doom(&mut self, nodes: &[NodeRef], now: Instant) -> Result<Vec<ResourceId>, Refused> {
         self.target()?;
-        let mut machines = BTreeSet::new();
+        let mut grounds = BTreeMap::new();
         for node in nodes.iter().filter(|node| !node.is_unmade_of(&self.spec.name)) {
-            machines.extend(self.machine_to_delete(node, now)?);
+            grounds.extend(self.machine_to_delete(node, now)?);
         }
-        let machines: Vec<_> = machines.into_iter().collect();
-        self.doomed.extend(machines.iter().cloned());
+        let machines: Vec<_> = grounds.keys().cloned().collect();
+        self.doomed.extend(grounds);
         self.check_minimum(&machines, now).inspect_err(|_| self.reprieve(&machines))?;
         self.unsent.extend(machines.iter().cloned());
         for node in nodes {
@@ -37,17 +45,30 @@ impl Group {
         std::mem::take(&mut self.unsent).into_iter().collect()
     }
 
-    /// Those of these doomed machines that a fresh reading still shows, if they may still go.
+    /// Those of these doomed machines that are still to be deleted, after a fresh reading.
+    /// The others are reprieved: nobody here would see a deletion of theirs fail.
     pub fn confirm(
-        &self,
+        &mut self,
         machines: &[ResourceId],
         now: Instant,
     ) -> Result<Vec<ResourceId>, Refused> {
-        self.check_minimum(machines, now)?;
-        let is_left = |id: &&ResourceId| {
+        let (due, others): (Vec<_>, Vec<_>) = machines.iter().cloned().partition(|id| {
             self.members.get(id).is_some_and(|member| member.state != State::Deleting)
-        };
-        Ok(machines.iter().filter(is_left).cloned().collect())
+                && !self.has_revived(id, now)
+        });
+        self.reprieve(&others);
+        self.check_minimum(&due, now).map(|()| due)
+    }
+
+    /// Whether a machine that was to go without a drain has since registered or recovered.
+    pub fn has_revived(&self, id: &ResourceId, now: Instant) -> bool {
+        let Some(member) = self.members.get(id) else { return false };
+        let is_sound = self.failure(id, member, now).is_none();
+        match self.doomed.get(id) {
+            Some(Ground::Unregistered) => is_sound && self.has_node(id, now),
+            Some(Ground::Failed) => is_sound,
+            Some(Ground::Drained) | None => false,
+        }
     }
 
     /// Their deletion failed: they count again, and the autoscaler can ask again.
@@ -68,7 +89,7 @@ impl Group {
         &self,
         node: &NodeRef,
         now: Instant,
-    ) -> Result<Option<ResourceId>, Refused> {
+    ) -> Result<Option<(ResourceId, Ground)>, Refused> {
         let (NodeRef { name, provider_id, .. }, group) = (node, &self.spec.name);
         let foreign = || {
             Refused::Foreign(format!("Node {name} ({provider_id}) is not in node group {group}"))
@@ -81,13 +102,18 @@ impl Group {
         if self.is_going(id, member) {
             return Ok(None);
         }
-        if node.is_stand_in && self.has_node(id, now) && self.failure(id, member, now).is_none() {
+        let ground = match self.failure(id, member, now) {
+            _ if !node.is_stand_in => Ground::Drained,
+            Some(_) => Ground::Failed,
+            None => Ground::Unregistered,
+        };
+        if matches!(ground, Ground::Unregistered) && self.has_node(id, now) {
             return Err(Refused::Unsafe(format!(
                 "{provider_id} of node group {group} is not unregistered: a Node has that provider \
                  ID, if case is ignored"
             )));
         }
-        Ok(Some(id.clone()))
+        Ok(Some((id.clone(), ground)))
     }
 
     /// Only working machines count towards the minimum, and so a failed one may always go.
@@ -101,7 +127,12 @@ impl Group {
         };
         let working = doomed.iter().filter(is_working).count();
         let broken = self.count(|id, member| self.is_staying(id, member) && is_broken(id, member));
-        let left = self.target()?.saturating_sub(broken + self.unmade.len() as u32);
+        // What is only ordered, or still being made, may never come.
+        let present = self.count(|id, member| {
+            let has_come = member.state != State::Changing || self.has_node(id, now);
+            has_come && self.is_staying(id, member) && !is_broken(id, member)
+        });
+        let left = present.min(self.target()?.saturating_sub(broken + self.unmade.len() as u32));
         let (name, min) = (&self.spec.name, self.spec.min);
         if working > 0 && left < min {
             return Err(Refused::Unsafe(format!(
