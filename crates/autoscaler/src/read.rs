@@ -63,7 +63,7 @@ impl Shared {
     pub async fn refresh(self: Arc<Self>) {
         let sets = async {
             if !self.has_pools() || !self.selection.discovery.is_empty() {
-                let need = Need::Within(self.config.scaling.group_period);
+                let need = || Need::Within(self.config.scaling.group_period);
                 self.read(&self.readers.sets, need, |ticket| self.list_sets(ticket)).await.ok();
             }
             let sets = self.handles().into_iter().filter(|handle| !handle.is_pool);
@@ -99,15 +99,16 @@ impl Shared {
         catalog.get().await.get(&shape.size).copied()
     }
 
+    /// `need` is asked once a reading that is under way has ended, since that may have met it.
     async fn read<F: Future<Output = Result<()>>>(
         &self,
         reader: &Reader,
-        need: Need,
+        need: impl FnOnce() -> Need,
         read: impl FnOnce(Ticket) -> F,
     ) -> Result<()> {
         let mut last = reader.0.lock().await;
         if let Some((started, ended, result)) = &*last
-            && match need {
+            && match need() {
                 Need::After(ticket) => *started > ticket,
                 Need::Within(_) if result.is_err() => ended.elapsed() < RETRY_PERIOD,
                 Need::Within(period) => ended.elapsed() < period,
@@ -160,15 +161,15 @@ impl Shared {
     async fn refresh_set(&self, handle: Arc<Handle>) {
         let Some(set) = handle.group().set().cloned() else { return };
         let settings = &self.config.scaling;
-        let early = urgency(&handle).or(set.is_spot.then_some(settings.spot_period));
         let jitter = settings.instance_jitter.mul_f64(fastrand::f64());
-        let need = Need::Within(early.unwrap_or(settings.instance_period.saturating_sub(jitter)));
         let (handle, set) = (&*handle, &set);
-        // The list of scale sets has just shown the capacity of a group that was never read.
-        let has_capacity = early.is_none() || handle.group().target().is_err();
+        let early = || urgency(handle).or(set.is_spot.then_some(settings.spot_period));
+        let usual = settings.instance_period.saturating_sub(jitter);
+        let need = || Need::Within(early().unwrap_or(usual));
         let read = |_| async move {
             let _slot = self.readers.lists.acquire().await;
-            if has_capacity {
+            // The list of scale sets has just shown the capacity of a group that was never read.
+            if early().is_none() || handle.group().target().is_err() {
                 self.list_members(handle, set, self.ticket()).await
             } else {
                 // The minimum counts listed machines, so even a slow list has to land.
@@ -216,7 +217,7 @@ impl Shared {
     }
 
     async fn read_pools(self: &Arc<Self>, need: Need) -> Result<()> {
-        self.read(&self.readers.pools, need, |ticket| self.list_pools(ticket)).await
+        self.read(&self.readers.pools, || need, |ticket| self.list_pools(ticket)).await
     }
 
     async fn list_pools(self: &Arc<Self>, ticket: Ticket) -> Result<()> {

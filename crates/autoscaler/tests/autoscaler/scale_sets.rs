@@ -345,3 +345,15 @@ async fn machines_that_have_not_come_do_not_count_towards_the_minimum() {
     rig.run_for(20).await;
     rig.delete("set", nodes([0])).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn refreshes_that_overlap_share_a_slow_list() {
+    let rig = Rig::scale_set(2).await;
+    rig.sim.inject(fault(Effect::SlowReply(seconds(8)), Method::GET, "/virtualMachines"));
+    rig.group_of(node(&instance_id("set", 7))).await;
+    rig.refresh().await;
+    rig.refresh().await;
+    tokio::time::sleep(seconds(30)).await;
+    let lists = rig.sim.calls().into_iter().filter(|it| it.path.ends_with("/virtualMachines"));
+    assert_eq!(lists.count(), 1);
+}
