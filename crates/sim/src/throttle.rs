@@ -32,6 +32,11 @@ impl Policy {
 /// A Compute call's buckets: one for its resource, if any, and one for the subscription.
 pub type ComputePolicies = (Option<Policy>, Policy);
 
+/// The buckets of a write to a VM, a scale set or an instance. Only the subscription's `size` differs.
+pub fn machine_write(own: &'static str, shared: &'static str, size: u32) -> ComputePolicies {
+    (Some(Policy::per_minute(own, 12, 4)), Policy::per_minute(shared, size, size / 3))
+}
+
 const ARM_READS: [Policy; 2] = [
     Policy::per_second("x-ms-ratelimit-remaining-subscription-reads", 250, 25),
     Policy::per_second("x-ms-ratelimit-remaining-subscription-global-reads", 3750, 375),

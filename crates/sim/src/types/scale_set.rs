@@ -8,7 +8,7 @@ use crate::id::Id;
 use crate::index::{Holds, Role};
 use crate::json::Json;
 use crate::store::{DELETING, Entry, Store};
-use crate::throttle::{Access, ComputePolicies, Policy};
+use crate::throttle::{Access, ComputePolicies, Policy, machine_write};
 
 pub const TYPE: &str = "Microsoft.Compute/virtualMachineScaleSets";
 pub const MODEL: &str = "virtualMachineProfile";
@@ -31,19 +31,22 @@ impl ResourceType for ScaleSet {
     }
 
     fn policies(&self, access: Access) -> Option<ComputePolicies> {
-        let write = |own, shared, size: u32| {
-            (Some(Policy::per_minute(own, 12, 4)), Policy::per_minute(shared, size, size / 3))
-        };
         Some(match access {
-            Access::Create => {
-                write("CreateVMScaleSetResource", "CreateVMScaleSetSubscriptionMaximum", 375)
-            }
-            Access::Update => {
-                write("UpdateVMScaleSetResource", "UpdateVMScaleSetSubscriptionMaximum", 1500)
-            }
-            Access::Delete => {
-                write("DeleteVMScaleSetResource", "DeleteVMScaleSetSubscriptionMaximum", 525)
-            }
+            Access::Create => machine_write(
+                "CreateVMScaleSetResource",
+                "CreateVMScaleSetSubscriptionMaximum",
+                375,
+            ),
+            Access::Update => machine_write(
+                "UpdateVMScaleSetResource",
+                "UpdateVMScaleSetSubscriptionMaximum",
+                1500,
+            ),
+            Access::Delete => machine_write(
+                "DeleteVMScaleSetResource",
+                "DeleteVMScaleSetSubscriptionMaximum",
+                525,
+            ),
             Access::Get => (
                 Some(Policy::per_minute("GetVMScaleSetResource", 36, 12)),
                 Policy::per_minute("GetVMScaleSetSubscriptionMaximum", 2400, 800),

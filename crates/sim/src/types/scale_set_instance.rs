@@ -11,7 +11,7 @@ use crate::index::{Holds, Role};
 use crate::json::Json;
 use crate::reads::not_found;
 use crate::store::{DELETING, Entry, Store};
-use crate::throttle::{Access, ComputePolicies, Policy};
+use crate::throttle::{Access, ComputePolicies, Policy, machine_write};
 
 pub const TYPE: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
 pub const NETWORK: &str = "networkProfileConfiguration";
@@ -32,16 +32,17 @@ impl ResourceType for ScaleSetInstance {
     }
 
     fn policies(&self, access: Access) -> Option<ComputePolicies> {
-        let write = |own, shared| {
-            (Some(Policy::per_minute(own, 12, 4)), Policy::per_minute(shared, 1500, 500))
-        };
         Some(match access {
-            Access::Create | Access::Update => {
-                write("UpdateVMScaleSetVMResource", "UpdateVMScaleSetVMSubscriptionMaximum")
-            }
-            Access::Delete => {
-                write("DeleteVMScaleSetVMResource", "DeleteVMScaleSetVMSubscriptionMaximum")
-            }
+            Access::Create | Access::Update => machine_write(
+                "UpdateVMScaleSetVMResource",
+                "UpdateVMScaleSetVMSubscriptionMaximum",
+                1500,
+            ),
+            Access::Delete => machine_write(
+                "DeleteVMScaleSetVMResource",
+                "DeleteVMScaleSetVMSubscriptionMaximum",
+                1500,
+            ),
             Access::Get => (
                 Some(Policy::per_minute("GetVMScaleSetVMResource", 36, 12)),
                 Policy::per_minute("GetVMScaleSetVMSubscriptionMaximum", 6000, 2000),

@@ -12,7 +12,7 @@ use crate::id::Id;
 use crate::index::{Holds, Role};
 use crate::json::Json;
 use crate::store::{DELETING, Entry, Store};
-use crate::throttle::{Access, ComputePolicies, Policy};
+use crate::throttle::{Access, ComputePolicies, Policy, machine_write};
 
 pub const TYPE: &str = "Microsoft.Compute/virtualMachines";
 const SETS: [(&str, &str); 2] =
@@ -34,13 +34,14 @@ impl ResourceType for VirtualMachine {
     }
 
     fn policies(&self, access: Access) -> Option<ComputePolicies> {
-        let write = |own, shared| {
-            (Some(Policy::per_minute(own, 12, 4)), Policy::per_minute(shared, 1500, 500))
-        };
         Some(match access {
-            Access::Create => write("PutVMResource", "PutVMSubscriptionMaximum"),
-            Access::Update => write("UpdateVMResource", "UpdateVMSubscriptionMaximum"),
-            Access::Delete => write("DeleteVMResource", "DeleteVMSubscriptionMaximum"),
+            Access::Create => machine_write("PutVMResource", "PutVMSubscriptionMaximum", 1500),
+            Access::Update => {
+                machine_write("UpdateVMResource", "UpdateVMSubscriptionMaximum", 1500)
+            }
+            Access::Delete => {
+                machine_write("DeleteVMResource", "DeleteVMSubscriptionMaximum", 1500)
+            }
             Access::Get => (
                 Some(Policy::per_minute("LowCostGetResource", 36, 12)),
                 Policy::per_minute("LowCostGetSubscriptionMaximum", 24_000, 8000),
