@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use azure::ResourceId;
 use fleet::{Fleet, Landing, now};
 use plan::{
-    Cluster, Memory, Node, Notice, Outcome, Plan, Refusal, Service, ServiceId, Settings, Write,
+    Cluster, Memory, Node, Notice, Outcome, Plan, Policy, Refusal, Service, ServiceId, Settings,
+    Write,
 };
 
 /// After this many refusals in a row, the cause is unlikely to be any one Service.
@@ -38,6 +39,11 @@ impl Reconciler {
             fleet,
             overtaken: BTreeSet::new(),
         }
+    }
+
+    pub fn with_policy(mut self, policy: Policy) -> Self {
+        self.memory.policy = policy;
+        self
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -1,4 +1,4 @@
-//! What a running controller has seen that neither Kubernetes nor Azure still shows.
+//! What a running controller knows that neither Kubernetes nor Azure shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use azure::ResourceId;
 
-use crate::{Holds, Node, Outcome, Plan, Report, ServiceId};
+use crate::{Holds, Node, Outcome, Plan, Policy, Report, ServiceId};
 
 /// How long an instance may sit in a pool without a Node. A new one joins through its scale set's
 /// model before its Node registers.
@@ -15,6 +15,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
+    pub policy: Policy,
     pub holds: Holds,
     pub(crate) departed_machines: BTreeMap<ResourceId, Instant>,
     pub(crate) departed_addresses: BTreeMap<IpAddr, Instant>,

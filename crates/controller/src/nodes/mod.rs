@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use plan::Policy;
 use plan::nodes::{Plan, RangeSettings, Settings, Style};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -21,7 +22,7 @@ use crate::events::Events;
 /// The longest that the route table's write waits for Nodes that are just being made ready for it.
 const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(context: Context, sightings: UnboundedReceiver<Sighting>) {
+pub(crate) async fn run(context: Context, policy: Policy, sightings: UnboundedReceiver<Sighting>) {
     let Context { kube, arm, config, options, metrics, ready } = context;
     let settings = Settings {
         config,
@@ -42,7 +43,7 @@ pub(crate) async fn run(context: Context, sightings: UnboundedReceiver<Sighting>
         addresses: options.node_status_period,
     };
     let (events, event_writer) = Events::new(kube.clone(), "cloud-node-controller");
-    let reconciler = Reconciler::new(settings, periods, arm, metrics);
+    let reconciler = Reconciler::new(settings, periods, arm, metrics).with_policy(policy);
     let roster = Roster::new(sightings, options.node_selector.is_some());
     // With the Service controller on, that one says when the process is ready.
     let ready = (!options.services).then_some(&*ready);

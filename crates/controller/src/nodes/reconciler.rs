@@ -7,8 +7,8 @@ use arm::ErrorKind;
 use azure::Scope;
 use fleet::{Fleet, Landing, now};
 use k8s_openapi::jiff::Timestamp;
-use plan::Write;
 use plan::nodes::{Cluster, Health, Memory, Now, Plan, Settings};
+use plan::{Policy, Write};
 
 use crate::Metrics;
 
@@ -44,6 +44,11 @@ impl Reconciler {
             next_retry: None,
             sent: now(),
         }
+    }
+
+    pub fn with_policy(mut self, policy: Policy) -> Self {
+        self.memory.policy = policy;
+        self
     }
 
     /// The plan has its write only if that may go now.

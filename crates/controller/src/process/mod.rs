@@ -14,6 +14,7 @@ use std::convert::Infallible;
 use std::future::pending;
 
 use anyhow::{Result, bail};
+use plan::Policy;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -48,6 +49,16 @@ pub struct Settings {
 /// `guests` starts and stops with the controllers, and `registry` holds its metrics.
 pub async fn run(
     settings: Settings,
+    registry: Registry,
+    guests: impl AsyncFn(Context) -> Result<Infallible>,
+) -> Result<Infallible> {
+    run_with(settings, Policy::default(), registry, guests).await
+}
+
+/// [`run`] with a policy other than the default.
+pub async fn run_with(
+    settings: Settings,
+    policy: Policy,
     mut registry: Registry,
     guests: impl AsyncFn(Context) -> Result<Infallible>,
 ) -> Result<Infallible> {
@@ -105,7 +116,7 @@ pub async fn run(
     tokio::select! {
         biased;
         Some(ended) = tasks.join_next() => ended?,
-        ended = supervise(clouds, context, guests, &readiness) => ended,
+        ended = supervise(clouds, context, policy, guests, &readiness) => ended,
     }
 }
 
@@ -113,6 +124,7 @@ pub async fn run(
 async fn supervise(
     mut clouds: watch::Receiver<Option<Cloud>>,
     context: impl Fn(Cloud) -> Context,
+    policy: Policy,
     guests: impl AsyncFn(Context) -> Result<Infallible>,
     readiness: &Readiness,
 ) -> Result<Infallible> {
@@ -127,7 +139,7 @@ async fn supervise(
             info!("starting the controllers");
             let context = context(cloud);
             tokio::select! {
-                () = crate::run(context.clone()) => bail!("the controllers stopped"),
+                () = crate::run_with(context.clone(), policy) => bail!("the controllers stopped"),
                 ended = guests(context) => ended,
             }
         };

@@ -9,7 +9,7 @@ mod reporter;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use plan::{Node, Outcome, Plan, Settings};
+use plan::{Node, Outcome, Plan, Policy, Settings};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 
@@ -37,7 +37,7 @@ struct Controller {
     hosts_changing: Option<(Instant, Instant)>,
 }
 
-pub async fn run(context: Context, nodes: UnboundedReceiver<Change<Node>>) {
+pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Change<Node>>) {
     let mut tasks = JoinSet::new();
     let (events, event_writer) = Events::new(context.kube.clone(), "service-controller");
     tasks.spawn(event_writer);
@@ -48,7 +48,7 @@ pub async fn run(context: Context, nodes: UnboundedReceiver<Change<Node>>) {
         migrate_legacy_rules: context.options.migrate_legacy_rules,
     };
     let mut it = Controller {
-        reconciler: Reconciler::new(settings, context.arm.clone()),
+        reconciler: Reconciler::new(settings, context.arm.clone()).with_policy(policy),
         intake: Intake::default(),
         reporter: Reporter::new(context.kube.clone(), events, context.metrics.clone()),
         locker: Locker::new(context.kube.clone()),

@@ -35,6 +35,8 @@ pub struct Flags {
     version: Option<bool>,
 
     #[command(flatten)]
+    pub policy: super::policy::Flags,
+    #[command(flatten)]
     pub reloading: Reloading,
     #[command(flatten)]
     pub nodes: Nodes,

@@ -3,6 +3,7 @@
 mod flags;
 mod guests;
 mod ignored;
+mod policy;
 mod selection;
 mod settings;
 #[cfg(test)]
@@ -21,7 +22,8 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
     announce(&flags.ignored, &flags.stray);
     let (settings, mut registry) = (flags.settings()?, Registry::default());
     let guests = guests::Guests::new(&flags.guests, &mut registry)?;
-    controller::process::run(settings, registry, async |context| guests.serve(context).await).await
+    let guests = async |context| guests.serve(context).await;
+    controller::process::run_with(settings, flags.policy.policy(), registry, guests).await
 }
 
 /// Logs the version, and the parts of the command line that do nothing.

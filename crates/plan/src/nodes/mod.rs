@@ -52,6 +52,7 @@ pub struct Cluster {
 /// What one plan hands to the next. Losing it costs time, never safety.
 #[derive(Debug, Default)]
 pub struct Memory {
+    pub policy: crate::Policy,
     allocations: Allocations,
     pub admission: Admission,
     /// The Nodes whose machines are being checked. Filling it in rounds lets them share reads.

@@ -31,7 +31,7 @@ use self::case::Case;
 use self::pools::{Attachments, Pools};
 use crate::machine::Machines;
 use crate::observed::{Step, View};
-use crate::{Labels, Memory, Node, Notice, Observed, Reads, Service, ServiceId, Write};
+use crate::{Labels, Memory, Node, Notice, Observed, Orphan, Reads, Service, ServiceId, Write};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -58,6 +58,7 @@ pub struct Plan {
     pub writes: Vec<Write>,
     pub services: BTreeMap<ServiceId, Report>,
     pub node_notices: BTreeSet<(String, Notice)>,
+    pub orphans: BTreeSet<Orphan>,
     pub reads: Reads,
     /// The namespaces whose labels the plan needs.
     pub namespaces: BTreeSet<String>,
