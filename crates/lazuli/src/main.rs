@@ -5,6 +5,8 @@ mod controller;
 mod disk;
 mod logging;
 mod node;
+#[allow(dead_code)]
+mod reading;
 mod simulate;
 mod values;
 

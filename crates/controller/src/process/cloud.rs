@@ -45,6 +45,15 @@ pub async fn from_file(path: PathBuf) -> Result<Option<Cloud>> {
     Ok(Some(Cloud { config: Arc::new(config), arm }))
 }
 
+/// One of several load balancers has to be the cluster's own.
+pub fn check_cluster_name(config: &Config, name: &str) -> Result<()> {
+    ensure!(
+        config.balancers.is_empty() || config.balancers.iter().any(|entry| entry.name == *name),
+        "multipleStandardLoadBalancerConfigurations: no entry is named after the cluster, {name}"
+    );
+    Ok(())
+}
+
 fn parse(source: &Source, version: Version) -> Result<Parsed> {
     let parsed = version
         .map_err(Error::msg)
@@ -120,13 +129,8 @@ impl Loader {
         for warning in warnings {
             warn!("{}: {warning}", self.source);
         }
-        let name = &self.cluster_name;
-        ensure!(
-            config.balancers.is_empty()
-                || config.balancers.iter().any(|entry| entry.name == **name),
-            "cannot use {}: multipleStandardLoadBalancerConfigurations: no entry is named after the cluster, {name}",
-            self.source
-        );
+        check_cluster_name(&config, &self.cluster_name)
+            .with_context(|| format!("cannot use {}", self.source))?;
         Ok(Arc::new(config))
     }
 

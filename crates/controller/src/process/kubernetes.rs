@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Request, Uri};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ListParams};
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
@@ -40,6 +40,15 @@ pub async fn connect(settings: &KubeSettings) -> Result<Client> {
     if let Some(master) = &settings.master {
         config.cluster_url = master.clone();
     }
+    client(config)
+}
+
+/// A client that sends nothing but GET.
+pub fn read_only_client(config: Config) -> Result<Client> {
+    Ok(restrain(client(config)?, None, Gate::closed()))
+}
+
+fn client(mut config: Config) -> Result<Client> {
     config.headers.push((
         USER_AGENT,
         HeaderValue::from_static(concat!("lazuli/", env!("CARGO_PKG_VERSION"))),
@@ -53,14 +62,15 @@ pub async fn kube_client(settings: &KubeSettings) -> Result<Client> {
 }
 
 async fn from_file(path: &Path) -> Result<Config> {
-    // After its first line a parse error quotes the file, which holds credentials.
-    let first_line = |error: kube::config::KubeconfigError| {
-        anyhow!("{}", error.to_string().lines().next().unwrap_or(""))
-    };
-    let kubeconfig = Kubeconfig::read_from(path).map_err(first_line)?;
+    let kubeconfig = Kubeconfig::read_from(path).map_err(without_quotation)?;
     Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
         .await
-        .map_err(first_line)
+        .map_err(without_quotation)
+}
+
+/// After its first line a parse error quotes the file, which holds credentials.
+pub fn without_quotation(error: KubeconfigError) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or(""))
 }
 
 /// Fails if the API server calls the selector malformed. Any other trouble is left to the watches, which retry.

@@ -20,11 +20,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+pub use self::cloud::check_cluster_name;
 pub use self::election::ElectionSettings;
 pub use self::https::{Certificate, HttpsSettings};
-pub use self::kubernetes::{KubeSettings, kube_client};
+pub use self::kubernetes::{KubeSettings, kube_client, read_only_client, without_quotation};
 pub use self::pace::Rate;
-pub use self::source::{Source, read_file};
+pub use self::source::{Source, read_file, value_of};
 
 use self::cloud::{Cloud, Loader};
 use self::election::Elector;

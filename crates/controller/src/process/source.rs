@@ -94,7 +94,7 @@ fn secret_readings(
     readings.boxed()
 }
 
-fn value_of(secret: Option<Secret>, key: &str) -> Version {
+pub fn value_of(secret: Option<Secret>, key: &str) -> Version {
     let mut data = secret.ok_or("the Secret does not exist")?.data.unwrap_or_default();
     Ok(data.remove(key).ok_or("the Secret has no such key")?.0)
 }

@@ -1,0 +1,22 @@
+//! One look at Kubernetes and at Azure, and what the controller's planner makes of it.
+
+mod cloud;
+mod objects;
+
+use plan::{Cluster, Memory, Plan, Settings};
+
+pub use self::cloud::{Azure, read_only};
+pub use self::objects::Objects;
+
+/// The plan of a controller that has just started, once all its reads have been answered.
+///
+/// A read that failed is in [`Azure::failures`], and the plan refuses what depends on it.
+pub async fn first_plan(settings: &Settings, cluster: &Cluster, azure: &mut Azure) -> Plan {
+    let memory = Memory::default();
+    loop {
+        let plan = plan::plan(settings, cluster, azure.observed(), &memory);
+        if !azure.read(&plan.reads).await {
+            return plan;
+        }
+    }
+}
