@@ -167,6 +167,7 @@ impl Reconciler {
     /// Returns when there is reason to plan again. It is safe to cancel.
     pub async fn changed(&mut self) -> Vec<Landing> {
         let landings = tokio::select! {
+            biased;
             landings = self.fleet.changed() => landings,
             () = fleet::sleep_until(self.memory.holds.next_expiry()) => Vec::new(),
         };

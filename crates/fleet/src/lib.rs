@@ -133,6 +133,8 @@ impl Fleet {
             self.start_reads();
             let retry = self.queue.next_retry();
             tokio::select! {
+                // In a fixed order, so that a simulation can be replayed.
+                biased;
                 Some(first) = self.tasks.join_next() => {
                     let rest: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next()).collect();
                     // A task ends early only by a panic, and then its resource would wait for ever.

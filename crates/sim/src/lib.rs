@@ -152,6 +152,11 @@ impl Sim {
         store.entries().map(|entry| render::resource(store, entry)).collect()
     }
 
+    /// Every resource as the last write that ended left it. See [`Snapshot`].
+    pub fn settled(&self) -> Vec<Value> {
+        Snapshot(&self.lock().store).dump()
+    }
+
     /// Changes a resource or child as someone else would, unchecked, and moves its ETag. Returns whether it exists.
     /// `edit` must not call the simulator.
     pub fn edit(&self, id: &str, edit: impl FnOnce(&mut Value)) -> bool {

@@ -89,6 +89,7 @@ impl Reconciler {
     pub async fn changed(&mut self) {
         let wake = self.next_stocktaking.into_iter().chain(self.next_retry).min();
         tokio::select! {
+            biased;
             landings = self.fleet.changed() => landings.iter().for_each(|it| self.learn(it)),
             () = fleet::sleep_until(wake) => {}
         }

@@ -1,0 +1,53 @@
+//! A running machine registers its Node, and the Node of one that is gone stops being ready.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::json::items;
+use crate::world::{State, World};
+
+const PERIOD: Duration = Duration::from_secs(7);
+
+pub async fn run(world: World) {
+    loop {
+        if report(&mut world.state()) {
+            world.ring();
+        }
+        sleep(PERIOD).await;
+    }
+}
+
+/// Returns whether a Node changed.
+fn report(state: &mut State) -> bool {
+    let (machines, nodes) = (state.checker.machines(), &mut state.nodes);
+    let is_ready = |node: &Value| {
+        items(&node["status"]["conditions"])
+            .any(|it| it["type"] == "Ready" && it["status"] == "True")
+    };
+    let silent =
+        nodes.current.iter().filter(|(name, it)| is_ready(it) && !machines.contains_key(*name));
+    let silent: Vec<String> = silent.map(|(name, _)| name.clone()).collect();
+    for name in &silent {
+        nodes.edit(name, |node| set_condition(node, json!({"type": "Ready", "status": "Unknown"})));
+    }
+    let new: Vec<_> = machines.keys().filter(|name| !nodes.current.contains_key(*name)).collect();
+    for name in &new {
+        let taint = "node.cloudprovider.kubernetes.io/uninitialized";
+        nodes.store(json!({
+            "metadata": {"name": name},
+            "spec": {"taints": [{"key": taint, "value": "true", "effect": "NoSchedule"}]},
+            "status": {
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "Hostname", "address": name}],
+            },
+        }));
+    }
+    !(silent.is_empty() && new.is_empty())
+}
+
+pub fn set_condition(node: &mut Value, condition: Value) {
+    let others = items(&node["status"]["conditions"]).filter(|it| it["type"] != condition["type"]);
+    node["status"]["conditions"] = others.chain([&condition]).cloned().collect();
+}

@@ -1,0 +1,72 @@
+//! The autoscaler's provider, called as cluster-autoscaler calls it: once, with five seconds' patience.
+
+use std::time::Duration;
+
+use autoscaler::wire::cloud_provider_server::CloudProvider;
+use autoscaler::wire::{self, Nothing};
+use autoscaler::{Provider, Selection};
+use tokio::time::{Instant, timeout, timeout_at};
+use tonic::Request;
+
+use crate::world::{SCALE_SET, World};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const PERIOD: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resize {
+    Grow,
+    /// Remove the instance at this position.
+    Shrink(usize),
+}
+
+pub async fn run(world: &World, arm: arm::Client) {
+    let named = vec![format!("1:5:{SCALE_SET}").parse().unwrap()];
+    let selection = Selection { named, ..Default::default() };
+    let provider = Provider::start(arm, world.config.clone(), selection).unwrap();
+    let mut news = world.news.subscribe();
+    loop {
+        timeout(PATIENCE, provider.refresh(Request::new(Nothing {}))).await.ok();
+        let query = Request::new(wire::GroupQuery { id: SCALE_SET.into() });
+        let size = timeout(PATIENCE, provider.node_group_target_size(query)).await;
+        let size = size.ok().and_then(Result::ok).map(|it| it.into_inner().size as usize);
+        {
+            let state = &mut *world.state();
+            let built = state.checker.instances().len();
+            let wrong = (size != Some(built)).then(|| format!("{size:?} for {built} instances"));
+            state.set_unfinished("the autoscaler", wrong);
+        }
+        let next = Instant::now() + PERIOD;
+        loop {
+            let resize = world.state().resizes.pop();
+            match resize {
+                Some(resize) => {
+                    timeout(PATIENCE, ask(world, &provider, resize)).await.unwrap_or(())
+                }
+                None if timeout_at(next, news.changed()).await.is_err() => break,
+                None => {}
+            }
+        }
+    }
+}
+
+async fn ask(world: &World, provider: &Provider, resize: Resize) {
+    let id = SCALE_SET.to_owned();
+    let answer = match resize {
+        Resize::Grow => {
+            world.state().checker.may_grow();
+            provider.node_group_increase_size(Request::new(wire::Resize { id, delta: 1 })).await
+        }
+        Resize::Shrink(position) => {
+            let Some((name, machine)) = world.state().checker.may_remove(position) else { return };
+            let node = wire::Node {
+                provider_id: format!("azure://{machine}"),
+                name,
+                ..Default::default()
+            };
+            let removal = wire::Removal { id, nodes: vec![node] };
+            provider.node_group_delete_nodes(Request::new(removal)).await
+        }
+    };
+    world.state().checker.note(|| format!("{resize:?}: {:?}", answer.map(drop)));
+}

@@ -1,0 +1,183 @@
+//! A history: a cluster, and the steps that users, faults and kills take on it. All chance is here.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use http::Method;
+use sim::{Effect, Fault};
+
+use crate::actors::Process;
+use crate::ask::Ask;
+use crate::line::{Noise, Sabotage};
+use crate::meddling::Meddling;
+
+pub const SERVICES: u16 = 4;
+pub const VOLUMES: usize = 3;
+const STEPS: usize = 30;
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub seed: u64,
+    /// Makes Lazuli break a promise, to show that the checker notices.
+    pub sabotage: Option<Sabotage>,
+    pub(crate) setting: Setting,
+    /// Each step, and the time until the next.
+    pub(crate) steps: Vec<(Step, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub pools_by_address: bool,
+    pub is_dual_stack: bool,
+    pub supersedes: bool,
+    pub members_move_etag: bool,
+    pub pages_lists: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Apply(u16, Ask),
+    /// Adds an invalid annotation and changes nothing else.
+    Spoil(u16),
+    Delete(u16),
+    MakeClusterIp(u16),
+    /// Someone removes the finalizer by hand.
+    ForceDelete(u16),
+    /// The Node at this position is deleted, though its machine runs.
+    DropNode(usize),
+    Grow,
+    Shrink(usize),
+    /// Attach the volume to the Node at this position.
+    Attach(usize, usize),
+    Detach(usize),
+    Expand(usize),
+    DeleteVolume(usize),
+    Fault(Fault),
+    Noise(Noise),
+    Meddle(Meddling, usize),
+    StaleWatch(Duration),
+    Kill {
+        process: Process,
+        after_requests: u32,
+        down: Duration,
+    },
+}
+
+impl History {
+    pub fn new(seed: u64) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let setting = Setting {
+            pools_by_address: random.u8(..3) == 0,
+            is_dual_stack: random.u8(..4) == 0,
+            supersedes: random.bool(),
+            members_move_etag: random.bool(),
+            pages_lists: random.u8(..5) == 0,
+        };
+        let steps = (0..STEPS).map(|at| {
+            // The first steps make something to harm.
+            let step = if at < 2 { apply(random, &setting) } else { any_step(random, &setting) };
+            let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();
+            (step, Duration::from_millis(random.u64(..=longest)))
+        });
+        Self { seed, sabotage: None, setting, steps: steps.collect() }
+    }
+
+    /// Drops every step that the first violation does not need.
+    #[must_use]
+    pub fn shortened(mut self) -> Self {
+        let broken = |history: &Self| history.run().violations.first().map(|it| it.promise);
+        let Some(promise) = broken(&self) else { return self };
+        for at in (0..self.steps.len()).rev() {
+            let mut shorter = self.clone();
+            let (_, pause) = shorter.steps.remove(at);
+            if let Some((_, before)) = at.checked_sub(1).and_then(|it| shorter.steps.get_mut(it)) {
+                *before += pause;
+            }
+            if broken(&shorter) == Some(promise) {
+                self = shorter;
+            }
+        }
+        self
+    }
+}
+
+fn apply(random: &mut Rng, setting: &Setting) -> Step {
+    Step::Apply(random.u16(..SERVICES), Ask::any(random, setting.is_dual_stack))
+}
+
+fn any_step(random: &mut Rng, setting: &Setting) -> Step {
+    let (service, volume, node) =
+        (random.u16(..SERVICES), random.usize(..VOLUMES), random.usize(..60));
+    match random.u8(..100) {
+        0..24 => apply(random, setting),
+        24..26 => Step::Spoil(service),
+        26..31 => Step::Delete(service),
+        31 => Step::MakeClusterIp(service),
+        32 => Step::ForceDelete(service),
+        33..35 => Step::DropNode(node),
+        35..38 => Step::Grow,
+        38..41 => Step::Shrink(node),
+        41..48 => Step::Attach(volume, node % 3),
+        48..50 => Step::Detach(volume),
+        50 => Step::Expand(volume),
+        51 => Step::DeleteVolume(volume),
+        52..72 => Step::Fault(any_fault(random)),
+        72..78 => Step::Noise(any_noise(random)),
+        78..88 => Step::Meddle(random.choice(Meddling::ALL).unwrap(), node),
+        88..91 => Step::StaleWatch(SECOND * random.u32(1..30)),
+        _ => Step::Kill {
+            process: random.choice(Process::BY_LIKELIHOOD).unwrap(),
+            after_requests: random.u32(..12),
+            down: SECOND * random.choice([0, 0, 2, 15]).unwrap(),
+        },
+    }
+}
+
+fn any_noise(random: &mut Rng) -> Noise {
+    let count = random.u32(1..5);
+    random
+        .choice([Noise::StaleReads(count), Noise::OtherCase(count * 5), Noise::Lost(count)])
+        .unwrap()
+}
+
+fn any_fault(random: &mut Rng) -> Fault {
+    let throttled = |code: &str, retry_after| Effect::Reply {
+        status: 429,
+        code: code.into(),
+        message: "Too many requests.".into(),
+        retry_after,
+    };
+    let effects = [
+        Effect::throttle(3 * SECOND),
+        throttled("OperationNotAllowed", Some(20 * SECOND)),
+        throttled("RetryableError", None),
+        Effect::reply(500, "InternalServerError"),
+        Effect::reply(503, "ServiceUnavailable"),
+        Effect::reply(403, "AuthorizationFailed"),
+        Effect::reply(400, "InvalidRequest"),
+        Effect::LoseReply,
+        Effect::LoseReply,
+        Effect::SlowReply(3 * SECOND),
+        Effect::SlowReply(200 * SECOND),
+        Effect::SlowOperation(7 * SECOND),
+        Effect::SlowOperation(40 * SECOND),
+        Effect::fail_operation("InternalServerError"),
+        Effect::fail_operation("InvalidRequest"),
+    ];
+    let paths = [
+        "/loadBalancers",
+        "/loadBalancers",
+        "/publicIPAddresses",
+        "/networkSecurityGroups",
+        "/networkInterfaces",
+        "/routeTables",
+        "/virtualMachine",
+        "/disks",
+        "/operations",
+        "/subscriptions",
+    ];
+    let fault = Fault::new(random.choice(effects).unwrap()).path(random.choice(paths).unwrap());
+    let methods = [None, None, Some(Method::GET), Some(Method::PUT), Some(Method::DELETE)];
+    Fault { method: random.choice(methods).unwrap(), ..fault.times(random.usize(1..5)) }
+}

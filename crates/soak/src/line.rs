@@ -1,0 +1,225 @@
+//! The wire between a process and Azure, where it can be killed, lied to, or made to misbehave.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{IF_MATCH, IF_NONE_MATCH};
+use http::{Method, Request, Response};
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::actors::Process;
+use crate::json::text;
+use crate::world::World;
+
+/// The oldest that a stale reply is.
+const STALENESS: Duration = Duration::from_secs(5);
+
+/// Each hits this many requests.
+#[derive(Clone, Copy, Debug)]
+pub enum Noise {
+    /// A read gets the reply that the one before it got.
+    StaleReads(u32),
+    /// IDs come back in another case.
+    OtherCase(u32),
+    /// The request never arrives.
+    Lost(u32),
+}
+
+/// A way to break a promise, applied to Lazuli's requests on their way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    WriteUnconditionally,
+    DropUnknownFields,
+    OpenToEveryone,
+    LeaveOutDenyRules,
+    DropAnotherRule,
+    SkipDeletingAddresses,
+    ShiftLuns,
+}
+
+#[derive(Default)]
+pub struct Wires {
+    sabotage: Option<Sabotage>,
+    stale_reads: u32,
+    other_case: u32,
+    lost: u32,
+    lives: BTreeMap<Process, Life>,
+}
+
+struct Life {
+    /// Holds how long the process stays down, once it is dead.
+    death: watch::Sender<Option<Duration>>,
+    /// The requests that it may still send, and how long it then stays down.
+    fuse: Option<(u32, Duration)>,
+    replies: BTreeMap<String, (Instant, Response<Bytes>)>,
+}
+
+impl Wires {
+    pub fn new(sabotage: Option<Sabotage>) -> Self {
+        Self { sabotage, ..Self::default() }
+    }
+
+    pub fn add(&mut self, noise: Noise) {
+        match noise {
+            Noise::StaleReads(count) => self.stale_reads += count,
+            Noise::OtherCase(count) => self.other_case += count,
+            Noise::Lost(count) => self.lost += count,
+        }
+    }
+
+    pub fn calm(&mut self) {
+        (self.stale_reads, self.other_case, self.lost) = (0, 0, 0);
+        self.lives.values_mut().for_each(|life| life.fuse = None);
+    }
+
+    pub fn start(&mut self, process: Process) -> watch::Receiver<Option<Duration>> {
+        let (death, watcher) = watch::channel(None);
+        self.lives.insert(process, Life { death, fuse: None, replies: BTreeMap::new() });
+        watcher
+    }
+
+    pub fn kill(&mut self, process: Process, after_requests: u32, down: Duration) {
+        let Some(life) = self.lives.get_mut(&process) else { return };
+        life.fuse = Some((after_requests, down));
+        if after_requests == 0 {
+            self.pass(process);
+        }
+    }
+
+    /// Counts a request, unless the process is dead or dies before it.
+    pub fn pass(&mut self, process: Process) -> bool {
+        let Some(life) = self.lives.get_mut(&process) else { return false };
+        match &mut life.fuse {
+            Some((0, down)) => drop(life.death.send_replace(Some(*down))),
+            Some((left, _)) => *left -= 1,
+            None => {}
+        }
+        life.death.borrow().is_none()
+    }
+
+    fn stale_reply(&mut self, process: Process, url: &str) -> Option<Response<Bytes>> {
+        let (at, reply) = self.lives.get(&process)?.replies.get(url)?;
+        (at.elapsed() <= STALENESS && take(&mut self.stale_reads)).then(|| reply.clone())
+    }
+}
+
+fn take(count: &mut u32) -> bool {
+    count.checked_sub(1).map(|left| *count = left).is_some()
+}
+
+/// A client for one life of a process. What that life leaves running sends nothing after its death.
+pub async fn connect(
+    world: &World,
+    process: Process,
+    death: watch::Receiver<Option<Duration>>,
+) -> arm::Result<arm::Client> {
+    let shared = world.clone();
+    let transport = move |request| {
+        let (world, is_alive) = (shared.clone(), death.borrow().is_none());
+        async move {
+            if !is_alive || !world.state().wires.pass(process) {
+                return std::future::pending().await;
+            }
+            send(&world, process, request).await.ok_or_else(|| "the connection closed".into())
+        }
+    };
+    let options = arm::Options { transport: Some(Arc::new(transport)), ..Default::default() };
+    arm::Client::connect(&world.config, options).await
+}
+
+async fn send(
+    world: &World,
+    process: Process,
+    mut request: Request<Bytes>,
+) -> Option<Response<Bytes>> {
+    let (method, url) = (request.method().clone(), request.uri().to_string());
+    let path = request.uri().path().splitn(8, '/').last().unwrap_or_default().to_owned();
+    let is_read = method == Method::GET && url.contains("/resourceGroups/");
+    let sent = Instant::now();
+    {
+        let state = &mut *world.state();
+        state.counts.requests += 1;
+        if take(&mut state.wires.lost) {
+            state.checker.note(|| format!("{process:?}: {method} {path} is lost"));
+            return None;
+        }
+        if let Some(reply) = is_read.then(|| state.wires.stale_reply(process, &url)).flatten() {
+            state.checker.note(|| format!("{process:?}: {method} {path} is stale"));
+            state.counts.stale_reads += 1;
+            return Some(reply);
+        }
+        if let Some(reply) = state.wires.sabotage.and_then(|it| it.apply(&mut request)) {
+            return Some(reply);
+        }
+    }
+    let mut reply = world.sim.handle(request).await;
+    let state = &mut *world.state();
+    let status = reply.status();
+    if !status.is_success() || (url.contains("/resourceGroups/") && !url.contains("skiptoken")) {
+        let why = || String::from_utf8_lossy(reply.body()).chars().take(300).collect::<String>();
+        let why = || if status.is_success() { String::new() } else { why() };
+        state
+            .checker
+            .note(|| format!("{process:?}: {method} {path} {} {}", status.as_u16(), why()));
+    }
+    if reply.extensions().get::<sim::LostReply>().is_some() {
+        return None;
+    }
+    if is_read && (status.is_success() || status == 404) {
+        if take(&mut state.wires.other_case) {
+            *reply.body_mut() = in_other_case(reply.body());
+        }
+        state.wires.lives.get_mut(&process)?.replies.insert(url, (sent, reply.clone()));
+    }
+    Some(reply)
+}
+
+fn in_other_case(body: &[u8]) -> Bytes {
+    let body = String::from_utf8_lossy(body).replace("/resourceGroups/rg/", "/resourcegroups/RG/");
+    body.replace("/loadBalancers/kubernetes", "/loadBalancers/KUBERNETES").into()
+}
+
+impl Sabotage {
+    /// Changes a request, or answers it in Azure's place.
+    fn apply(self, request: &mut Request<Bytes>) -> Option<Response<Bytes>> {
+        let is_address = request.uri().path().contains("/publicIPAddresses/");
+        if self == Self::SkipDeletingAddresses && is_address && request.method() == Method::DELETE {
+            return Some(Response::default());
+        }
+        if self == Self::WriteUnconditionally {
+            request.headers_mut().remove(IF_MATCH);
+            request.headers_mut().remove(IF_NONE_MATCH);
+        }
+        let mut body: Value = serde_json::from_slice(request.body()).ok()?;
+        let array = match self {
+            Self::DropAnotherRule => "/properties/loadBalancingRules",
+            Self::ShiftLuns => "/properties/storageProfile/dataDisks",
+            _ => "/properties/securityRules",
+        };
+        let parts = body.pointer_mut(array)?.as_array_mut()?;
+        let is_ours = |rule: &Value| text(&rule["name"]).starts_with("k8s-azure-lb");
+        match self {
+            Self::DropUnknownFields => parts.iter_mut().for_each(|rule| {
+                rule["properties"]
+                    .as_object_mut()
+                    .map(|it| it.remove(crate::meddling::NOVEL_FIELD));
+            }),
+            Self::OpenToEveryone => parts.iter_mut().filter(|it| is_ours(it)).for_each(|rule| {
+                rule["properties"]["sourceAddressPrefix"] = "*".into();
+                rule["properties"]["sourceAddressPrefixes"] = Value::Null;
+            }),
+            Self::LeaveOutDenyRules => parts.retain(|rule| rule["properties"]["access"] != "Deny"),
+            Self::DropAnotherRule if parts.len() > 1 => drop(parts.remove(0)),
+            Self::ShiftLuns => parts.iter_mut().for_each(|disk| {
+                disk["lun"] = (disk["lun"].as_u64().unwrap_or_default() ^ 1).into();
+            }),
+            _ => {}
+        }
+        *request.body_mut() = body.to_string().into();
+        None
+    }
+}

@@ -1,0 +1,75 @@
+//! `cargo xtask soak`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use clap::Parser;
+use lazuli_soak::{Counts, History, Promise};
+
+/// Play random histories against the simulator, and check the promises after every write
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask soak")]
+struct Flags {
+    /// How many histories
+    #[arg(default_value_t = 20_000)]
+    count: u64,
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// Threads; one for each core if not set
+    #[arg(long)]
+    jobs: Option<usize>,
+    /// Cut this seed's history down to the steps that break a promise, and print all that happens
+    #[arg(long, value_name = "SEED", conflicts_with_all = ["count", "from"])]
+    replay: Option<u64>,
+}
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    let is_sound = match flags.replay {
+        Some(seed) => {
+            let outcome = History::new(seed).shortened().trace();
+            outcome.trace.iter().for_each(|line| println!("{line}"));
+            outcome.violations.is_empty()
+        }
+        None => soak(&flags),
+    };
+    if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn soak(&Flags { count, from, jobs, .. }: &Flags) -> bool {
+    let (next, started) = (AtomicU64::new(0), Instant::now());
+    let totals = Mutex::new((Counts::default(), BTreeMap::<Promise, u64>::new()));
+    let work = || {
+        let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < count);
+        for number in std::iter::from_fn(claim) {
+            let seed = from.wrapping_add(number);
+            let outcome = History::new(seed).run();
+            let (counts, broken) = &mut *totals.lock().unwrap_or_else(PoisonError::into_inner);
+            *counts += outcome.counts;
+            if let Some(violation) = outcome.violations.first() {
+                println!("seed {seed}: {violation}");
+                *broken.entry(violation.promise).or_default() += 1;
+            }
+            if number % 1000 == 999 {
+                eprintln!("{} of {count}", number + 1);
+            }
+        }
+    };
+    let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    std::thread::scope(|scope| (0..jobs.max(1)).for_each(|_| drop(scope.spawn(work))));
+
+    let (counts, broken) = totals.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let Counts { simulated, requests, writes, faults, stale_reads, meddlings, kills } = counts;
+    let (hours, seconds) = (simulated.as_secs() / 3600, started.elapsed().as_secs());
+    println!("{count} histories, {hours} simulated hours, {seconds} s");
+    println!("{requests} requests, {writes} writes checked");
+    println!(
+        "{faults} faults, {stale_reads} stale reads, {meddlings} edits by others, {kills} kills"
+    );
+    println!("{} with a violation {broken:?}", broken.values().sum::<u64>());
+    broken.is_empty()
+}

@@ -1,0 +1,244 @@
+//! Playing a history: its steps, then calm, a restart, and the deletion of everything.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use serde_json::json;
+use sim::CallKind;
+use tokio::runtime::Builder;
+use tokio::task::{JoinSet, LocalSet};
+use tokio::time::sleep;
+
+use crate::actors::{self, Process, Resize};
+use crate::ask::Ask;
+use crate::check::Checker;
+use crate::history::{History, SERVICES, Step, VOLUMES};
+use crate::world::{State, World};
+use crate::{Promise, Violation};
+
+/// Longer than every backoff, and than the wait for a machine without a Node.
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const GLANCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub violations: Vec<Violation>,
+    pub counts: Counts,
+    /// Empty unless it was asked for.
+    pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub simulated: Duration,
+    pub requests: u64,
+    /// Each was followed by a check.
+    pub writes: u64,
+    pub faults: u64,
+    pub stale_reads: u64,
+    pub meddlings: u64,
+    pub kills: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.simulated += other.simulated;
+        self.requests += other.requests;
+        self.writes += other.writes;
+        self.faults += other.faults;
+        self.stale_reads += other.stale_reads;
+        self.meddlings += other.meddlings;
+        self.kills += other.kills;
+    }
+}
+
+impl History {
+    pub fn run(&self) -> Outcome {
+        self.play(false)
+    }
+
+    /// The same, with a line for every step, request, write and report.
+    pub fn trace(&self) -> Outcome {
+        self.play(true)
+    }
+
+    fn play(&self, is_traced: bool) -> Outcome {
+        // The client's jitter draws on the thread's generator.
+        fastrand::seed(self.seed);
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+        LocalSet::new().block_on(&runtime.unwrap(), async {
+            let world = World::new(self, is_traced);
+            world.state().checker.note(|| format!("{:?}", self.setting));
+            let mut tasks = JoinSet::new();
+            tasks.spawn_local(actors::kubelets(world.clone()));
+            for process in Process::ALL {
+                tasks.spawn_local(process.supervise(world.clone()));
+            }
+            tokio::select! {
+                biased;
+                Some(Err(panic)) = tasks.join_next() => {
+                    world.state().checker.broken(Promise::NoPanic, panic.to_string());
+                }
+                _ = self.stages(&world) => {}
+            }
+            let State { checker, counts, .. } = &mut *world.state();
+            Outcome {
+                counts: Counts { simulated: checker.elapsed(), ..*counts },
+                violations: std::mem::take(&mut checker.violations),
+                trace: checker.trace.take().unwrap_or_default(),
+            }
+        })
+    }
+
+    /// Ends at the first violation.
+    async fn stages(&self, world: &World) -> Option<()> {
+        for (step, time) in &self.steps {
+            take(world, step).await;
+            pause(world, *time).await?;
+        }
+
+        world.sim.clear_faults();
+        world.state().wires.calm();
+        world.state().checker.note(|| "the faults stop".into());
+        settle(world, Promise::Converges, Checker::unserved).await?;
+
+        for process in Process::ALL {
+            world.state().wires.kill(process, 0, Duration::ZERO);
+        }
+        world.sim.clear_calls();
+        pause(world, 2 * GLANCE).await?;
+        let is_write = |call: &sim::Call| call.kind == CallKind::Write;
+        if let Some(call) = world.sim.calls().into_iter().find(is_write) {
+            let what = format!("a new process sent {} {}", call.method, call.path);
+            world.state().checker.broken(Promise::QuietWhenSettled, what);
+        }
+
+        for step in (0..SERVICES).map(Step::Delete).chain((0..VOLUMES).map(Step::DeleteVolume)) {
+            take(world, &step).await;
+        }
+        settle(world, Promise::LeaksNothing, Checker::leftover).await
+    }
+}
+
+async fn pause(world: &World, time: Duration) -> Option<()> {
+    sleep(time).await;
+    world.state().checker.violations.is_empty().then_some(())
+}
+
+/// Waits until, twice in a row, nobody has anything left to do and `fault` finds nothing.
+async fn settle(
+    world: &World,
+    promise: Promise,
+    fault: fn(&Checker) -> Option<String>,
+) -> Option<()> {
+    let (started, mut was_quiet) = (tokio::time::Instant::now(), false);
+    loop {
+        pause(world, GLANCE).await?;
+        let is_idle = world.sim.is_idle();
+        let state = &mut *world.state();
+        let unfinished = state.unfinished.iter().next().map(|(who, what)| format!("{who}: {what}"));
+        let unsettled = unfinished
+            .or_else(|| (!is_idle || state.is_expecting()).then(|| "something is under way".into()))
+            .or_else(|| state.checker.untended(&state.nodes));
+        match unsettled
+            .map(|what| (Promise::Converges, what))
+            .or_else(|| Some((promise, fault(&state.checker)?)))
+        {
+            None if was_quiet => return Some(()),
+            None => was_quiet = true,
+            Some((promise, what)) if started.elapsed() > PATIENCE => {
+                state.checker.broken(promise, what)
+            }
+            Some(_) => was_quiet = false,
+        }
+    }
+}
+
+async fn take(world: &World, step: &Step) {
+    world.state().checker.note(|| format!("STEP {step:?}"));
+    match step {
+        Step::Fault(fault) => {
+            world.sim.inject(fault.clone());
+            world.state().counts.faults += 1;
+        }
+        Step::Meddle(meddling, choice) => meddling.act(world, *choice).await,
+        _ => world.state().take(step),
+    }
+    world.ring();
+}
+
+impl State {
+    fn is_expecting(&self) -> bool {
+        !self.resizes.is_empty() || self.watch_is_stale_until > tokio::time::Instant::now()
+    }
+
+    fn take(&mut self, step: &Step) {
+        let node_at = |position: usize| {
+            let nodes = &self.nodes.current;
+            nodes.keys().nth(position.checked_rem(nodes.len())?).cloned()
+        };
+        match *step {
+            Step::Apply(number, ask) => self.apply(number, ask),
+            Step::Spoil(number) => {
+                let service = self.services.current.get(&name(number));
+                let service = service.filter(|it| it["spec"]["type"] == "LoadBalancer");
+                if let Some(ask) = service.and_then(|it| self.checker.latest_ask(it)) {
+                    self.apply(number, Ask { is_bad: true, ..ask });
+                }
+            }
+            Step::Delete(number) | Step::MakeClusterIp(number) | Step::ForceDelete(number) => {
+                self.services.edit(&name(number), |service| {
+                    self.checker.may_remove_service(service);
+                    if matches!(step, Step::MakeClusterIp(_)) {
+                        service["spec"]["type"] = "ClusterIP".into();
+                        service["status"]["loadBalancer"] = json!({});
+                        return;
+                    }
+                    service["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+                    if matches!(step, Step::ForceDelete(_)) {
+                        service["metadata"]["finalizers"] = json!([]);
+                    }
+                });
+            }
+            Step::DropNode(position) => {
+                if let Some(node) = node_at(position) {
+                    self.checker.may_leave(&node);
+                    self.nodes.remove(&node);
+                }
+            }
+            Step::Grow => self.resizes.push(Resize::Grow),
+            Step::Shrink(position) => self.resizes.push(Resize::Shrink(position)),
+            Step::Attach(volume, position) => {
+                self.volumes[volume].wanted_on = node_at(position);
+                self.volumes[volume].wanted_gib.get_or_insert(1);
+            }
+            Step::Detach(volume) => self.volumes[volume].wanted_on = None,
+            Step::Expand(volume) => *self.volumes[volume].wanted_gib.get_or_insert(1) *= 2,
+            Step::DeleteVolume(volume) => {
+                (self.volumes[volume].wanted_gib, self.volumes[volume].wanted_on) = (None, None);
+            }
+            Step::Noise(noise) => self.wires.add(noise),
+            Step::StaleWatch(time) => {
+                self.watch_is_stale_until = tokio::time::Instant::now() + time
+            }
+            Step::Kill { process, after_requests, down } => {
+                self.wires.kill(process, after_requests, down);
+            }
+            Step::Fault(_) | Step::Meddle(..) => {}
+        }
+    }
+
+    fn apply(&mut self, number: u16, ask: Ask) {
+        let name = name(number);
+        let new = || json!({"metadata": {"name": name, "namespace": "default"}});
+        let mut service = self.services.current.get(&name).cloned().unwrap_or_else(new);
+        service["metadata"]["annotations"] = ask.annotations();
+        service["spec"] = ask.spec(number);
+        self.services.store(service);
+        self.checker.asked(&self.services.current[&name], number, ask);
+    }
+}
+
+fn name(service: u16) -> String {
+    format!("s{service}")
+}
