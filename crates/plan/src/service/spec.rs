@@ -25,6 +25,8 @@ const ANY_SET: &str = "__auto__";
 pub(crate) struct Footprint {
     pub access: Access,
     pub ports: Vec<Port>,
+    /// Those of them that only the security group opens.
+    pub ports_without_rule: Vec<Port>,
     pub floating_ip: bool,
     pub additional: Vec<IpAddr>,
     pub pinned_addresses: Vec<IpAddr>,
@@ -90,9 +92,13 @@ impl Footprint {
             spec.load_balancer_ip.as_ref().and_then(|address| address.trim().parse().ok()),
         ];
         let names = [reader.at(&a::IP_NAME).peek(), reader.at(&a::IP_NAME_V6).peek()];
+        let ports: Vec<_> = spec.ports.iter().flatten().filter_map(Port::of).collect();
+        let has_no_rule =
+            |port: &Port| reader.at_port(&a::PORT_NO_RULE, port.number).peek() == Some(true);
         Self {
             access: Access::read(spec, reader),
-            ports: spec.ports.iter().flatten().filter_map(Port::of).collect(),
+            ports_without_rule: ports.iter().copied().filter(has_no_rule).collect(),
+            ports,
             floating_ip: !reader.at(&a::NO_FLOATING_IP).is_on(),
             additional: reader.at(&a::ADDITIONAL_IPS).get().map(|list| list.0).unwrap_or_default(),
             pinned_addresses: addresses.into_iter().flatten().collect(),

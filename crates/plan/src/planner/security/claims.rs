@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use azure::model::{Rule, SecurityRule};
 use azure::{Kind, Name, ResourceId};
 
-use super::shape::{self, Shape};
+use super::shape::{self, Form, Shape};
 use crate::observed::{Setback, Step};
 use crate::planner::built::Holding;
 use crate::planner::case::{Case, Stance};
@@ -128,6 +128,31 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
+    /// Grants each port by itself.
+    pub fn split_by_port(&mut self) {
+        for (shape, wanted) in std::mem::take(&mut self.granted) {
+            for part in shape.parts() {
+                let granted = self.granted.entry(part).or_default();
+                for (address, cases) in &wanted {
+                    granted.entry(*address).or_default().extend(cases);
+                }
+            }
+        }
+    }
+
+    /// Whether an entry that nobody is granted is about to be removed.
+    pub fn is_going(&self, rule: &SecurityRule, address: IpAddr) -> bool {
+        let entry = (&rule.name, address);
+        (self.traced.contains_key(&address) || self.is_machine(address))
+            && !self.kept.contains(&entry)
+            && !self.lingering.contains(&entry)
+    }
+
+    pub fn is_machine(&self, address: IpAddr) -> bool {
+        self.node_addresses.contains(&address)
+            || self.round.memory.departed_addresses.contains_key(&address)
+    }
+
     fn serve(&mut self, case: &'r Case<'a>, target: &Target<'a>, destinations: Vec<IpAddr>) {
         let footprint = &case.service.footprint;
         let is_complete =
@@ -195,6 +220,9 @@ impl<'r, 'a> Claims<'r, 'a> {
                 let sources: BTreeSet<_> =
                     rule.properties.all_sources().map(str::to_owned).collect();
                 kept_sources.insert((family, Vec::from_iter(sources)));
+            } else if Form::of(rule) == Form::Part && is_for_port_without_rule(rule, case) {
+                // In a plain rule this port would have stayed with the others.
+                self.kept.insert(entry);
             }
         }
         let mut openings = self.built_openings(case);
@@ -430,10 +458,17 @@ fn carries(rule: &SecurityRule, case: &Case<'_>) -> bool {
 
 /// The same for a port that it has or asks for. A deny rule is for every port.
 pub fn concerns(rule: &SecurityRule, case: &Case<'_>) -> bool {
-    let mut asked = case.service.footprint.ports.iter();
     rule.properties.denies()
         || carries(rule, case)
-        || asked.any(|port| opens(rule, port.protocol, [Some(port.number), port.node_port]))
+        || opens_any(rule, &case.service.footprint.ports)
+}
+
+fn is_for_port_without_rule(rule: &SecurityRule, case: &Case<'_>) -> bool {
+    !case.holdings.is_empty() && opens_any(rule, &case.service.footprint.ports_without_rule)
+}
+
+fn opens_any(rule: &SecurityRule, ports: &[Port]) -> bool {
+    ports.iter().any(|port| opens(rule, port.protocol, [Some(port.number), port.node_port]))
 }
 
 fn opens(rule: &SecurityRule, protocol: Protocol, ports: [Option<u16>; 2]) -> bool {

@@ -1,6 +1,7 @@
 //! One write for the security group, and what the load balancers must know of it.
 
 mod claims;
+mod compact;
 mod legacy;
 mod shape;
 
@@ -13,7 +14,7 @@ use azure::{Name, Scope};
 
 use self::claims::{Cases, Claims};
 use self::legacy::Legacy;
-use self::shape::Shape;
+use self::shape::{Form, Shape};
 use super::Round;
 use super::case::Case;
 use super::pools::Pools;
@@ -87,7 +88,7 @@ pub(super) fn can_serve(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
 }
 
 pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>) -> Guard {
-    let group = match find(round) {
+    let stored = match find(round) {
         Ok(Some(group)) => rewound(round, group),
         Ok(None) => return Guard::default(),
         Err(setback) => {
@@ -98,13 +99,20 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
             return Guard { is_unknown: true, ..Guard::default() };
         }
     };
+    let group = compact::expand(&stored);
     let mut claims = Claims::new(round, pools, &group.properties.rules);
     cases.iter().for_each(|case| claims.add(case, &group.id));
+    let form = compact::form_for(&claims, &stored);
+    if form == Form::Part {
+        claims.split_by_port();
+    }
     let mut draft = Draft {
         round,
         cases,
         claims: &claims,
         group: &group,
+        stored: &stored,
+        form,
         edits: Vec::new(),
         guard: Guard::default(),
         changed: BTreeMap::new(),
@@ -141,6 +149,9 @@ struct Draft<'c, 'r, 'a> {
     cases: &'r [Case<'a>],
     claims: &'c Claims<'r, 'a>,
     group: &'r SecurityGroup,
+    /// The group before its compact rules were expanded.
+    stored: &'r SecurityGroup,
+    form: Form,
     edits: Vec<Edit<'c>>,
     guard: Guard,
     changed: BTreeMap<&'a ServiceId, &'r Case<'a>>,
@@ -161,7 +172,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             self.group.properties.rules.iter().map(|rule| (&rule.name, rule)).collect();
         let mut granted = HashMap::new();
         for (shape, wanted) in &self.claims.granted {
-            let mut name = shape.name();
+            let mut name = shape.name(self.form);
             let mut present: HashSet<IpAddr> = HashSet::new();
             // Moved out of our priorities, a rule is the user's. What it lacks goes in one beside it.
             while let Some(theirs) = built.get(&name).filter(|rule| !shape::is_ours(rule)) {
@@ -229,8 +240,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
         if let Some(case) = claims.revoked.get(&(&rule.name, address)) {
             return Some(vec![case]);
         }
-        let is_machine = claims.node_addresses.contains(&address)
-            || self.round.memory.departed_addresses.contains_key(&address);
+        let is_machine = claims.is_machine(address);
         let on_machines = || {
             self.cases
                 .iter()
@@ -342,6 +352,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             rule.properties.set_destinations(listed.into_iter().collect());
             is_needed
         });
+        compact::fold(&mut group, self.stored);
         group
     }
 }

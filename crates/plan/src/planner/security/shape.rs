@@ -28,6 +28,33 @@ pub enum Shape {
     Deny(Family),
 }
 
+/// How a rule of ours is written. See [`super::compact`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// As upstream writes it.
+    Plain,
+    Compact,
+    /// One port of a compact rule. It is never sent, and Azure takes no such name.
+    Part,
+}
+
+impl Form {
+    pub fn of(rule: &SecurityRule) -> Self {
+        let is_marked = |form: &Self| {
+            rule.name.strip_prefix(PREFIX).is_some_and(|rest| rest.starts_with(form.mark()))
+        };
+        [Self::Compact, Self::Part].into_iter().find(is_marked).unwrap_or(Self::Plain)
+    }
+
+    fn mark(self) -> &'static str {
+        match self {
+            Self::Plain => "_",
+            Self::Compact => "_compact_",
+            Self::Part => " (compact) ",
+        }
+    }
+}
+
 pub fn is_ours(rule: &SecurityRule) -> bool {
     rule.name.starts_with(PREFIX)
         && rule.properties.priority.is_some_and(|it| OUR_PRIORITIES.contains(&it))
@@ -37,10 +64,54 @@ pub fn addresses(rule: &SecurityRule) -> impl Iterator<Item = IpAddr> {
     rule.properties.all_destinations().filter_map(|destination| destination.parse().ok())
 }
 
+fn family(rule: &SecurityRule) -> Option<Family> {
+    let first = rule.properties.all_destinations().next()?;
+    first.split('/').next()?.parse().ok().map(Family::of)
+}
+
 impl Shape {
-    pub fn name(&self) -> Name {
+    /// `None` for a rule without addresses, or one that no shape describes.
+    pub fn of(rule: &SecurityRule) -> Option<Self> {
+        let (it, family) = (&rule.properties, family(rule)?);
+        let mut sources: Vec<_> = it.all_sources().map(str::to_owned).collect();
+        sources.sort();
+        let ports = it.all_ports().map(str::to_owned).collect();
+        let shape = match it.denies() {
+            true => Self::Deny(family),
+            false => {
+                Self::Allow { family, protocol: Protocol::parse(&it.protocol), sources, ports }
+            }
+        };
+        shape.fits(rule).then_some(shape)
+    }
+
+    /// One shape for each port.
+    pub fn parts(&self) -> Vec<Self> {
         match self {
-            Self::Deny(family) => format!("{PREFIX}_deny-all_{family}").into(),
+            Self::Allow { ports, .. } => {
+                ports.iter().map(|port| self.with_ports([port.as_str()])).collect()
+            }
+            Self::Deny(_) => vec![self.clone()],
+        }
+    }
+
+    /// A deny rule stays one for every port.
+    pub fn with_ports<'p>(&self, ports: impl IntoIterator<Item = &'p str>) -> Self {
+        match self {
+            Self::Allow { family, protocol, sources, .. } => Self::Allow {
+                family: *family,
+                protocol: *protocol,
+                sources: sources.clone(),
+                ports: ports.into_iter().map(str::to_owned).collect(),
+            },
+            Self::Deny(_) => self.clone(),
+        }
+    }
+
+    pub fn name(&self, form: Form) -> Name {
+        let mark = form.mark();
+        match self {
+            Self::Deny(family) => format!("{PREFIX}{mark}deny-all_{family}").into(),
             Self::Allow { family, protocol, sources, ports } => {
                 let ports = ports.iter().map(String::as_str).collect::<Vec<_>>().join(",");
                 let digest = Md5::digest(format!(
@@ -48,7 +119,7 @@ impl Shape {
                     protocol.in_security_rules(),
                     sources.join(",")
                 ));
-                format!("{PREFIX}_allow_{family}_{digest:x}").into()
+                format!("{PREFIX}{mark}allow_{family}_{digest:x}").into()
             }
         }
     }
