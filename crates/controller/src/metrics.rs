@@ -15,6 +15,7 @@ pub struct Metrics {
     failures: Family<Label, Counter>,
     services: Family<Label, Gauge>,
     plans: Counter,
+    held: Family<Label, Gauge>,
 }
 
 impl Default for Metrics {
@@ -26,6 +27,7 @@ impl Default for Metrics {
             failures: Family::default(),
             services: Family::default(),
             plans: Counter::default(),
+            held: Family::default(),
         }
     }
 }
@@ -42,6 +44,7 @@ impl Metrics {
             "Changes that were refused",
             self.failures.clone(),
         );
+        registry.register("lazuli_brake_held", "Removals that the brake holds", self.held.clone());
         registry.register("lazuli_services", "Services by outcome", self.services.clone());
         registry.register(
             "lazuli_plans",
@@ -56,6 +59,17 @@ impl Metrics {
 
     pub(crate) fn failed(&self, request: &'static str) {
         self.failures.get_or_create(&[("request", request)]).inc();
+    }
+
+    /// Also logs when the brake takes hold and when it lets go.
+    pub(crate) fn braked(&self, what: &'static str, held: usize) {
+        match (self.held.get_or_create(&[("what", what)]).set(held as i64), held) {
+            (0, 1..) => {
+                tracing::error!(what, held, "the brake holds removals: see --brake-percent")
+            }
+            (1.., 0) => tracing::info!(what, "the brake has let go"),
+            _ => {}
+        }
     }
 
     pub(crate) fn planned(&self, services: impl IntoIterator<Item = (&'static str, usize)>) {

@@ -5,6 +5,7 @@
 //! later plan, once Azure has confirmed the first. So no order lives outside Azure, and a restart
 //! at any point loses nothing.
 
+mod brake;
 pub mod device;
 pub mod disk;
 mod family;

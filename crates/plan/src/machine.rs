@@ -121,7 +121,7 @@ impl<'a> Machines<'a> {
         Ok(sets.filter_map(|set| instance_named(set, host_name)).collect())
     }
 
-    fn has_plain_vms(&self) -> bool {
+    pub fn has_plain_vms(&self) -> bool {
         let config = self.config;
         config.vm_type != VmType::Vmss
             || !config.disable_availability_set_nodes

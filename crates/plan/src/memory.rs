@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use azure::ResourceId;
 
+use crate::planner::PoolMemory;
 use crate::{Holds, Node, Outcome, Plan, Policy, Report, ServiceId};
 
 /// How long an instance may sit in a pool without a Node. A new one joins through its scale set's
@@ -23,12 +24,14 @@ pub struct Memory {
     pub(crate) addresses: BTreeMap<ServiceId, BTreeSet<IpAddr>>,
     /// Pools that we had to create, and so fill even if pools are pre-configured.
     pub(crate) own_pools: BTreeSet<ResourceId>,
+    pub(crate) pools: PoolMemory,
     strays: BTreeMap<ResourceId, Instant>,
 }
 
 impl Memory {
     /// Notes a Node as it was before it was deleted or changed.
     pub fn node_left(&mut self, node: &Node, now: Instant) {
+        self.pools.node_left(node, now);
         self.departed_machines.extend(node.machine().map(|id| (id.clone(), now)));
         self.departed_addresses.extend(node.addresses.iter().map(|address| (*address, now)));
     }
@@ -47,7 +50,12 @@ impl Memory {
                 self.departed_machines.insert(id.clone(), now);
             }
         }
+        self.departed_machines.extend(plan.pools.kept_machines.iter().map(|id| (id.clone(), now)));
+        for address in &plan.pools.kept_addresses {
+            self.departed_addresses.entry(*address).and_modify(|since| *since = now);
+        }
         self.departed_machines.retain(|_, since| now - *since < FORGET_AFTER);
+        self.pools.learn(&plan.pools, |id| self.departed_machines.contains_key(id), now);
         self.departed_addresses.retain(|_, since| now - *since < FORGET_AFTER);
     }
 }

@@ -126,6 +126,7 @@ impl Controller {
                     .and_modify(|report| report.outcome = Outcome::Refused(why.to_owned()));
             }
         }
+        self.metrics.braked("pool_members", plan.held_members());
         self.namespaces.follow(&plan.namespaces);
         let count = |test: fn(&Outcome) -> bool| {
             plan.services.values().filter(|it| test(&it.outcome)).count()

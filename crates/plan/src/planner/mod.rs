@@ -28,7 +28,8 @@ use azure::{Config, ResourceId, Scope};
 
 use self::built::Balancer;
 use self::case::Case;
-use self::pools::{Attachments, Pools};
+pub(crate) use self::pools::PoolMemory;
+use self::pools::{Attachments, PoolFindings, Pools};
 use crate::machine::Machines;
 use crate::observed::{Step, View};
 use crate::{Labels, Memory, Node, Notice, Observed, Orphan, Reads, Service, ServiceId, Write};
@@ -65,6 +66,14 @@ pub struct Plan {
     pub(crate) missing_pools: BTreeSet<ResourceId>,
     /// Pool members without a Node, in sets that have Nodes.
     pub(crate) strays: BTreeSet<ResourceId>,
+    pub(crate) pools: PoolFindings,
+}
+
+impl Plan {
+    /// How many machines without a Node the brake keeps in the pools.
+    pub fn held_members(&self) -> usize {
+        self.pools.verdict.held()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,11 +7,14 @@ use azure::config::{Sku, VmType};
 use azure::model::{Interface, LoadBalancer, Pool, ScaleSet, State, Vm};
 use azure::{Kind, ResourceId, Scope};
 
-use super::Demand;
 use super::holder::{Holder, Slot};
+use super::leavers::Leaver;
+use super::roll::RollCall;
+use super::{Demand, failed_nics};
 use crate::Node;
 use crate::node::Membership;
 use crate::observed::{Setback, Step};
+use crate::planner::case::Case;
 use crate::planner::{Round, names};
 
 pub struct Attachments<'r, 'a> {
@@ -70,6 +73,7 @@ impl<'r, 'a> Attachments<'r, 'a> {
                 .is_some_and(|(it, _)| State::of(&it.properties.state) != State::Deleting);
         let mut result = Ok(());
         let mut models = BTreeSet::new();
+        let mut roll = RollCall::new(round, demand);
         for node in demand.wanted.as_ref().map_err(Clone::clone)? {
             let found = machine_of(round, node).and_then(|vm| match vm {
                 Some(vm) => {
@@ -88,7 +92,8 @@ impl<'r, 'a> Attachments<'r, 'a> {
             for holder in machine.into_iter().chain(model.filter(|model| models.insert(model.id())))
             {
                 match standing(round, holder, demand) {
-                    Standing::Joins(slot) if is_open => {
+                    Standing::In => roll.present(holder),
+                    Standing::Joins(slot) if is_open && roll.absent(holder, node) => {
                         self.change(holder, Some(node)).join.insert((slot, demand.id.clone()));
                     }
                     Standing::NotNow => round.view.watch(&holder.scope(), holder.id()),
@@ -103,69 +108,28 @@ impl<'r, 'a> Attachments<'r, 'a> {
                 }
             }
         }
+        roll.finish();
         result
     }
 
-    /// Takes out the machines of Nodes that are excluded or gone.
-    pub(super) fn remove_leavers(&mut self, pools: &[&Demand<'a>]) {
-        let (round, view) = (self.round, self.round.view);
-        if pools.is_empty() {
+    pub(super) fn take_out(&mut self, leaver: &Leaver<'a>) {
+        self.change(leaver.holder, leaver.node).leave.extend(leaver.pools.iter().cloned());
+    }
+
+    /// Sends the Failed NICs that block a load balancer again, as they are.
+    pub(super) fn unblock(&mut self, cases: &[Case<'a>], balancer: &LoadBalancer) {
+        if self.going.contains(&balancer.id) {
             return;
         }
-        let is_managed = |pool: &&ResourceId| pools.iter().any(|demand| demand.id == **pool);
-        let mut present = BTreeSet::new();
-        let mut leavers = Vec::new();
-        for node in round.cluster.nodes.values() {
-            // Without every Node's machine, none can be called Node-less.
-            let Ok(id) = round.machines.id_of(node) else { return };
-            // The machines of Nodes outside the cluster's group may be beyond our rights, and never joined.
-            let is_leaver = |id: &&ResourceId| {
-                node.membership == Membership::Leaves && id.group() == round.config.group
-            };
-            leavers.extend(id.as_ref().filter(is_leaver).map(|id| (id.clone(), Some(node))));
-            present.extend(id);
+        for (nic, node) in failed_nics::blocking(self.round, cases, balancer) {
+            let message = format!(
+                "{} is Failed and blocks {}; it is being applied again",
+                nic.id.short(),
+                balancer.id.short()
+            );
+            self.round.warn_node(node, "ReapplyingFailedNIC", message);
+            self.change(Holder::Nic(nic), Some(node));
         }
-        let departed = round.memory.departed_machines.keys().filter(|id| !present.contains(id));
-        leavers.extend(
-            departed
-                .filter(|id| view.observed.listings.contains_key(&Scope::of_machine(id)))
-                .map(|id| (id.clone(), None)),
-        );
-        for (id, node) in leavers {
-            let Ok(Some(vm)) = view.get::<Vm>(&Scope::of_machine(&id), &id) else {
-                node.into_iter().for_each(|_| view.watch(&Scope::of_machine(&id), &id));
-                continue;
-            };
-            let Ok(Some(holder)) = holder_of(round, vm) else { continue };
-            let leave: Vec<_> = holder.pools().filter(is_managed).cloned().collect();
-            // A Node usually goes because its machine did, which a fresh read shows.
-            if !leave.is_empty()
-                && !holder.is_unwritable()
-                && (node.is_some() || view.confirm(&holder.scope(), id.as_str()).is_ok())
-            {
-                self.change(holder, node).leave.extend(leave);
-            }
-        }
-        // Only the sets that have Nodes are the cluster's. Any other machine was put there by its owner.
-        let listings = view.observed.listings.iter().filter(|(scope, _)| scope.holds_machines());
-        let machines = listings
-            .flat_map(|(_, listing)| listing.values().filter_map(<Vm as azure::Model>::within));
-        let (with_node, without): (Vec<&Vm>, Vec<&Vm>) =
-            machines.partition(|vm| present.contains(&vm.id));
-        let sets: BTreeSet<_> =
-            with_node.into_iter().filter(|_| !without.is_empty()).filter_map(set_of).collect();
-        let is_member = |vm: &&'a Vm| {
-            holder_of(round, vm).is_ok_and(|holder| {
-                holder.is_some_and(|it| it.pools().any(|pool| is_managed(&pool)))
-            })
-        };
-        let strays = without
-            .iter()
-            .copied()
-            .filter(|vm| set_of(vm).is_some_and(|set| sets.contains(&set)))
-            .filter(is_member);
-        let strays: Vec<_> = strays.map(|vm| vm.id.clone()).collect();
-        round.plan.borrow_mut().strays.extend(strays);
     }
 
     /// Passes once no machine names a pool of the load balancer, which Azure needs to delete it.
@@ -260,15 +224,16 @@ impl<'r, 'a> Attachments<'r, 'a> {
 pub(super) fn member_addresses<'a>(round: &Round<'a>, demand: &Demand<'a>) -> Step<Vec<IpAddr>> {
     let wanted: BTreeSet<&str> =
         demand.wanted.as_ref().map_err(Clone::clone)?.iter().map(|node| &*node.name).collect();
-    let mut addresses = Vec::new();
+    let mut addresses = Vec::from_iter(demand.kept.iter().copied());
     for node in round.cluster.nodes.values().filter(|node| node.membership != Membership::Leaves) {
-        let Some(holder) =
-            machine_of(round, node)?.map(|vm| holder_of(round, vm)).transpose()?.flatten()
-        else {
-            continue;
-        };
+        let Some(vm) = machine_of(round, node)? else { continue };
+        let Some(holder) = holder_of(round, vm)? else { continue };
         let may_join = !demand.is_pre_configured && wanted.contains(&*node.name);
         match standing(round, holder, demand) {
+            // A Node that registers again has no address at first.
+            Standing::In if node.addresses.is_empty() => {
+                addresses.extend(round.memory.pools.addresses_of(&vm.id));
+            }
             Standing::In => addresses.extend(&node.addresses),
             Standing::Joins(_) if may_join => addresses.extend(&node.addresses),
             _ => {}
@@ -277,17 +242,11 @@ pub(super) fn member_addresses<'a>(round: &Round<'a>, demand: &Demand<'a>) -> St
     Ok(addresses)
 }
 
-fn set_of(vm: &Vm) -> Option<ResourceId> {
-    let it = &vm.properties;
-    let named = it.virtual_machine_scale_set.as_ref().or(it.availability_set.as_ref());
-    vm.id.parent().or_else(|| Some(named?.id.clone()))
-}
-
 fn machine_of<'a>(round: &Round<'a>, node: &Node) -> Step<Option<&'a Vm>> {
     round.machines.id_of(node)?.map_or(Ok(None), |id| round.machines.get(&id))
 }
 
-fn holder_of<'a>(round: &Round<'a>, vm: &'a Vm) -> Step<Option<Holder<'a>>> {
+pub(super) fn holder_of<'a>(round: &Round<'a>, vm: &'a Vm) -> Step<Option<Holder<'a>>> {
     if vm.id.is(Kind::VM) {
         return Ok(round.machines.primary_interface(vm)?.map(Holder::Nic));
     }

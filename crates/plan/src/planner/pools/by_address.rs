@@ -13,7 +13,7 @@ use crate::observed::{Step, refuse};
 use crate::planner::Round;
 use crate::{Action, Precondition, Write};
 
-fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
+pub(super) fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
     pool.properties.members.iter().filter(|member| member.properties.address().is_some())
 }
 
@@ -36,8 +36,9 @@ pub(super) fn members(round: &Round<'_>, demand: &Demand<'_>) -> Step<Vec<PoolMe
         .filter(|node| node.membership == Membership::AsIs && !demand.is_local);
     let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
     let stays = |member: &&&PoolMember| {
-        member.properties.address().is_some_and(|address| missing.remove(&address).is_some())
-            || left_in.contains(member.name.as_str())
+        member.properties.address().is_some_and(|address| {
+            missing.remove(&address).is_some() || demand.kept.contains(&address)
+        }) || left_in.contains(member.name.as_str())
     };
     let mut members: Vec<PoolMember> =
         present.iter().filter(stays).map(|member| (*member).clone()).collect();

@@ -3,10 +3,14 @@
 mod assignment;
 mod attachments;
 mod by_address;
+mod failed_nics;
 mod holder;
+mod leavers;
+mod memory;
+mod roll;
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::config::{PoolType, Sku};
@@ -14,15 +18,23 @@ use azure::model::{LoadBalancer, Pool};
 use azure::{Name, ResourceId};
 
 pub use self::attachments::Attachments;
+use self::leavers::Leaver;
+pub(crate) use self::memory::{PoolFindings, PoolMemory};
 use super::case::Case;
 use super::{Round, names};
 use crate::node::Membership;
 use crate::observed::{Setback, Step};
 use crate::service::Spec;
-use crate::{Family, Node, Service};
+use crate::{Family, Node, Service, brake};
+
+const HELD: &str = "many Nodes vanished while their machines run, so the brake keeps them in the \
+                    backend pool; see --brake-percent";
 
 /// The pools that some Service uses. The others are left as they are.
-pub struct Pools<'a>(BTreeMap<ResourceId, Demand<'a>>);
+pub struct Pools<'a> {
+    demands: BTreeMap<ResourceId, Demand<'a>>,
+    leavers: Vec<Leaver<'a>>,
+}
 
 pub struct Demand<'a> {
     id: ResourceId,
@@ -34,6 +46,8 @@ pub struct Demand<'a> {
     is_pre_configured: bool,
     /// The Nodes that should join, if their machines can.
     wanted: Step<Vec<&'a Node>>,
+    /// The addresses of members without a Node that the brake keeps in it.
+    kept: BTreeSet<IpAddr>,
     /// The addresses of the Nodes that it will hold.
     addresses: OnceCell<Step<Vec<IpAddr>>>,
 }
@@ -87,11 +101,13 @@ impl<'a> Pools<'a> {
                 balancer: balancer.clone(),
                 family,
                 built,
+                kept: BTreeSet::new(),
                 addresses: OnceCell::new(),
             };
             (id, demand)
         });
-        Self(demands.collect())
+        let mut demands = demands.collect();
+        Self { leavers: leavers::find(round, &mut demands), demands }
     }
 
     /// The destinations of traffic that is sent to these pools without a floating IP.
@@ -103,7 +119,7 @@ impl<'a> Pools<'a> {
     ) -> Step<Vec<IpAddr>> {
         let mut addresses = Vec::new();
         for demand in
-            pools.into_iter().filter_map(|pool| self.0.get(&names::pool_id(balancer, pool)))
+            pools.into_iter().filter_map(|pool| self.demands.get(&names::pool_id(balancer, pool)))
         {
             let found = demand.addresses.get_or_init(|| match round.config.pool_type {
                 PoolType::NodeIp => Ok(by_address::members(round, demand)?
@@ -124,12 +140,11 @@ impl<'a> Pools<'a> {
         cases: &[Case<'a>],
         attachments: &mut Attachments<'_, 'a>,
     ) {
-        let mut by_interface = Vec::new();
-        for demand in self.0.values().filter(|demand| !demand.is_pre_configured) {
+        let is_braking = round.plan.borrow().held_members() > 0;
+        for demand in self.demands.values().filter(|demand| !demand.is_pre_configured) {
             let filled = match round.config.pool_type {
                 PoolType::NodeIp => by_address::fill(round, demand, attachments),
                 PoolType::NodeIpConfiguration => {
-                    by_interface.push(demand);
                     by_address::clear(round, demand).and_then(|()| attachments.fill(demand))
                 }
             };
@@ -144,7 +159,8 @@ impl<'a> Pools<'a> {
                     )
                 }),
             };
-            if let Some((reason, message)) = problem {
+            let held = is_braking.then(|| (brake::REASON, HELD.to_owned()));
+            for (reason, message) in problem.into_iter().chain(held) {
                 let uses_it = |case: &&Case<'a>| {
                     pools_of(case).any(|(balancer, pool)| {
                         *balancer == demand.balancer && pool == demand.id.name()
@@ -153,7 +169,14 @@ impl<'a> Pools<'a> {
                 cases.iter().filter(uses_it).for_each(|case| case.warn(reason, message.clone()));
             }
         }
-        attachments.remove_leavers(&by_interface);
+        self.leavers.iter().for_each(|leaver| attachments.take_out(leaver));
+        let in_use = |id: &ResourceId| {
+            self.demands.values().any(|demand| demand.balancer == *id)
+                || cases.iter().any(|case| case.holding_on(id).is_some())
+        };
+        for balancer in round.balancers.iter().filter(|balancer| in_use(balancer.id())) {
+            attachments.unblock(cases, balancer.resource);
+        }
     }
 }
 
