@@ -1,5 +1,6 @@
 //! Keeps one Node in line with what instance metadata says of its machine.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use arm::Metadata;
 use arm::metadata::{Compute, Instance};
 use azure::ResourceId;
 use futures::{Stream, StreamExt};
-use plan::nodes::{Address, Plan, Profile, Style, plan_from_metadata};
+use plan::nodes::{Address, Plan, Profile, Style, plan_from_metadata, plan_without_metadata};
 use tracing::warn;
 
 use super::editor::Editor;
@@ -32,14 +33,28 @@ pub async fn serve(
 ) {
     let mut readings = std::pin::pin!(readings(metadata, period));
     let (mut latest, mut is_certain) = (None::<Reading>, false);
+    let (mut has_failed, mut served) = (false, BTreeSet::new());
     loop {
-        let plan = latest.as_ref().map_or_else(Plan::default, |it| {
-            plan_from_metadata(roster.cluster(), &it.profile, &it.addresses, is_certain, style)
-        });
+        let cluster = roster.cluster();
+        let plan = match &latest {
+            Some(it) => {
+                let mut plan =
+                    plan_from_metadata(cluster, &it.profile, &it.addresses, is_certain, style);
+                plan.set_addresses_once(cluster, &mut served);
+                plan
+            }
+            None if has_failed => plan_without_metadata(cluster),
+            None => Plan::default(),
+        };
         editor.warn(roster.cluster(), &plan);
         editor.send(&roster, &plan);
         tokio::select! {
             Some(reading) = readings.next() => {
+                let Some(reading) = reading else {
+                    has_failed = true;
+                    continue;
+                };
+                served.clear();
                 // The service can answer with blanks for a while, so an address goes only when two readings agree.
                 let agrees = |it: &Reading| it.is_complete && it.addresses == reading.addresses;
                 is_certain = reading.is_complete && latest.as_ref().is_some_and(agrees);
@@ -51,9 +66,9 @@ pub async fn serve(
     }
 }
 
-/// One at once, then one each `period`, or sooner after a failure.
-fn readings(metadata: Metadata, period: Duration) -> impl Stream<Item = Reading> {
-    let attempts = futures::stream::unfold((Duration::ZERO, 0), move |(wait, failures)| {
+/// One at once, then one each `period`, or sooner after a failure, which is `None`.
+fn readings(metadata: Metadata, period: Duration) -> impl Stream<Item = Option<Reading>> {
+    futures::stream::unfold((Duration::ZERO, 0), move |(wait, failures)| {
         let metadata = metadata.clone();
         async move {
             tokio::time::sleep(wait).await;
@@ -66,8 +81,7 @@ fn readings(metadata: Metadata, period: Duration) -> impl Stream<Item = Reading>
             };
             Some((reading.ok(), next))
         }
-    });
-    attempts.filter_map(std::future::ready)
+    })
 }
 
 async fn read(metadata: &Metadata) -> Result<Reading> {

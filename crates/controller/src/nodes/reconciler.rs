@@ -3,7 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use arm::ErrorKind;
 use azure::Scope;
 use fleet::{Fleet, Landing, now};
 use k8s_openapi::jiff::Timestamp;
@@ -60,6 +59,8 @@ impl Reconciler {
         let mut plan =
             plan::nodes::plan(&self.settings, cluster, self.fleet.observed(), &self.memory, now);
         self.memory.learn(cluster, &plan);
+        self.metrics.braked("routes", plan.held_routes());
+        self.metrics.braked("nodes", plan.held_nodes);
         self.next_retry = self.memory.admission.next_retry(now.instant);
         let may_go = !self.fleet.follow(&plan.reads, plan.write.as_slice()).is_empty();
         for scope in &plan.reads.scopes {
@@ -112,7 +113,8 @@ impl Reconciler {
             return self.memory.admission.accepted(&effect.nodes);
         };
         self.metrics.failed(request);
-        if error.kind() == ErrorKind::Refused {
+        self.memory.admission.failed(&effect.nodes);
+        if fleet::is_refusal(error) {
             self.memory.admission.refused(&effect.nodes, error.to_string(), now());
         }
     }

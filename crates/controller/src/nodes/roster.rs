@@ -1,6 +1,7 @@
 //! The Nodes as the watch last showed them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -8,6 +9,9 @@ use plan::nodes::{Cluster, Host};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::watch::Change;
+
+/// The API server gives a request 60 s, so by then an earlier controller's patch has landed or died.
+const LONGEST_CONTEST: Duration = Duration::from_secs(90);
 
 pub struct Seen {
     host: Host,
@@ -25,7 +29,8 @@ pub struct Roster {
     cluster: Cluster,
     /// Kept apart from the hosts, so that a heartbeat is no news.
     versions: BTreeMap<String, String>,
-    is_listed: bool,
+    /// When the first complete list came.
+    listed: Option<Instant>,
 }
 
 impl Seen {
@@ -40,7 +45,7 @@ impl Seen {
 impl Roster {
     pub fn new(sightings: UnboundedReceiver<Sighting>, is_filtered: bool) -> Self {
         let cluster = Cluster { selected: is_filtered.then(BTreeSet::new), ..Cluster::default() };
-        Self { sightings, cluster, versions: BTreeMap::new(), is_listed: false }
+        Self { sightings, cluster, versions: BTreeMap::new(), listed: None }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -53,7 +58,7 @@ impl Roster {
 
     /// Returns once the list is complete. Before that, a missing Node would pass for a deleted one.
     pub async fn synced(&mut self) {
-        while !self.is_listed {
+        while self.listed.is_none() {
             self.changed().await;
         }
     }
@@ -76,7 +81,11 @@ impl Roster {
     }
 
     /// The API server refuses our patches to these Nodes, so they hold up no other Node's range.
+    /// Nor does any other for long, however its patches fail.
     pub fn concede(&mut self, uids: &[String]) -> bool {
+        if self.listed.is_some_and(|listed| fleet::now() - listed >= LONGEST_CONTEST) {
+            return !std::mem::take(&mut self.cluster.contested).is_empty();
+        }
         uids.iter().filter(|uid| self.cluster.contested.remove(*uid)).count() > 0
     }
 
@@ -95,7 +104,8 @@ impl Roster {
     }
 
     fn absorb_nodes(&mut self, change: Change<Box<Seen>>) -> bool {
-        let is_first_list = !std::mem::replace(&mut self.is_listed, true);
+        let is_first_list = self.listed.is_none();
+        self.listed.get_or_insert_with(fleet::now);
         let Cluster { hosts, contested, .. } = &mut self.cluster;
         let mut is_news = is_first_list;
         for (uid, seen) in change.against(self.versions.keys()) {
@@ -116,5 +126,24 @@ impl Roster {
             hosts.insert(uid, host);
         }
         is_news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_cannot_be_fenced_is_contested_only_while_a_patch_could_land() {
+        let (sender, sightings) = tokio::sync::mpsc::unbounded_channel();
+        let mut roster = Roster::new(sightings, false);
+        let all = [("stuck".to_owned(), Seen::parse(&Node::default()))].into();
+        assert!(sender.send(Sighting::Nodes(Change::All(all))).is_ok());
+        roster.synced().await;
+        for (wait, contested) in [(60, 1), (30, 0)] {
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+            assert_eq!(roster.concede(&[]), contested == 0);
+            assert_eq!(roster.cluster().contested.len(), contested);
+        }
     }
 }

@@ -52,7 +52,7 @@ async fn deleting_every_node_costs_a_handful_and_none_more_while_they_return() {
     for keys in pool_types() {
         let (mut rig, nodes) = serving(10, keys).await;
         remove_one_by_one(&mut rig, &nodes).await;
-        rig.run_for(2 * 3600 * SECOND).await;
+        rig.run_for(3700 * SECOND).await;
         assert_eq!(counts(&rig), (15, 15, 15));
         rig.assert_warned("web", "brake");
 

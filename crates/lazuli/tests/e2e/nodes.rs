@@ -293,3 +293,44 @@ async fn the_node_command_keeps_addresses_through_metadata_errors_and_can_ask_ar
     assert!(world.sim.calls().iter().all(|call| !call.path.contains("/imds/set-1")));
     Ok(())
 }
+
+#[tokio::test]
+async fn the_node_command_does_not_undo_newer_addresses_with_an_old_reading() -> Result<()> {
+    let cluster = Cluster::new().availability_set("set", 1);
+    let world = world_of(&cluster).await?;
+    world.api.apply_node(cluster.joining_nodes().remove(0)).await?;
+    let rights = world.api.chart_kubeconfig("node").await?;
+    let mut command = Command::new(LAZULI);
+    command.args(["node", "--enable-deprecated-beta-topology-labels"]);
+    let _agent = world.spawn_node(&mut command, "set-0", &rights)?;
+    // An edit's addresses go before its labels, so a copied label shows that the agent has had its say.
+    let (nodes, params) = (Api::<Node>::all(world.api.client()), PatchParams::default());
+    let move_to = async |zone: &str| {
+        let patch = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+        nodes.patch("set-0", &params, &Patch::Merge(patch)).await?;
+        let beta = "failure-domain.beta.kubernetes.io/zone";
+        world.api.wait_for_node("set-0", |it| it["metadata"]["labels"][beta] == zone).await
+    };
+    world.api.wait_for_node("set-0", |it| taints(it).is_empty()).await?;
+    move_to("first").await?;
+
+    let newer = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.224.7.7"}]}});
+    nodes.patch_status("set-0", &params, &Patch::Merge(newer)).await?;
+    assert_eq!(addresses(&move_to("second").await?), ["InternalIP 10.224.7.7"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_instance_metadata_the_node_command_frees_an_unmanaged_node() -> Result<()> {
+    let cluster = Cluster::new().availability_set("set", 1);
+    let world = world_of(&cluster).await?;
+    world.sim.inject(Fault::new(Effect::reply(400, "Trouble")).path("/instance"));
+    let mut node = cluster.joining_nodes().remove(0);
+    node["metadata"]["labels"] = json!({"kubernetes.azure.com/managed": "false"});
+    world.api.apply_node(node).await?;
+    let rights = world.api.chart_kubeconfig("node").await?;
+    let _agent = world.spawn_node(Command::new(LAZULI).arg("node"), "set-0", &rights)?;
+    let node = world.api.wait_for_node("set-0", |it| taints(it).is_empty()).await?;
+    assert!(node["spec"]["providerID"].is_null());
+    Ok(())
+}

@@ -3,7 +3,7 @@
 //! Azure's limit on routes varies, and its code for a full table is not documented. So a refused
 //! write is halved, which finds the limit just as it finds a single route that Azure will not take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::{Cluster, Plan};
@@ -20,6 +20,8 @@ pub struct Admission {
     batch: Option<usize>,
     /// The Nodes that were refused alone: when last, and why.
     refused: BTreeMap<String, (Instant, String)>,
+    /// The Nodes whose routes were last sent in a write that failed.
+    failed: BTreeSet<String>,
     streak: Option<Streak>,
     /// Whether the latest write drops the route of a Node that is gone.
     makes_room: bool,
@@ -48,6 +50,10 @@ impl Streak {
 impl Admission {
     pub(super) fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.refused.retain(|name, _| cluster.hosts.values().any(|host| host.name == *name));
+        if !self.failed.is_empty() {
+            let names: BTreeSet<_> = cluster.hosts.values().map(|host| &host.name).collect();
+            self.failed.retain(|name| names.contains(name));
+        }
         if plan.write.is_some() {
             self.makes_room = plan.makes_room;
         }
@@ -55,10 +61,20 @@ impl Admission {
 
     pub fn accepted(&mut self, nodes: &[String]) {
         self.refused.retain(|name, _| !nodes.contains(name));
+        nodes.iter().for_each(|name| _ = self.failed.remove(name));
         if self.makes_room || !nodes.is_empty() {
             self.batch = self.batch.map(|batch| batch.saturating_mul(2));
             self.streak = None;
         }
+    }
+
+    /// Call this for any write that fails, refused or not.
+    pub fn failed(&mut self, nodes: &[String]) {
+        self.failed.extend(nodes.iter().cloned());
+    }
+
+    pub(super) fn has_failed(&self, node: &str) -> bool {
+        self.failed.contains(node)
     }
 
     pub fn refused(&mut self, nodes: &[String], why: String, now: Instant) {

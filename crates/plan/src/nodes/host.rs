@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use azure::Name;
+use azure::{Name, ResourceId};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{self as core, NodeAddress, NodeCondition, Taint};
 use k8s_openapi::jiff::Timestamp;
@@ -25,6 +25,7 @@ pub struct Host {
     pub(super) created: Option<Timestamp>,
     pub(super) provider: Provider,
     pub(super) is_managed: bool,
+    pub(super) is_deleting: bool,
     /// Its machine's resource group, if a label names one.
     pub(super) group: Option<Name>,
     pub(super) taints: Vec<Taint>,
@@ -65,6 +66,7 @@ impl Host {
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             provider: Provider::parse(provider.unwrap_or_default()),
             is_managed: !label(MANAGED).is_some_and(|it| it.eq_ignore_ascii_case("false")),
+            is_deleting: metadata.deletion_timestamp.is_some(),
             group: label(GROUP).filter(|it| !it.is_empty()).map(|it| it.as_str().into()),
             taints: spec.and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             addresses: status.and_then(|status| status.addresses.clone()).unwrap_or_default(),
@@ -74,6 +76,13 @@ impl Host {
                 .filter(|(stable, beta)| label(stable) != label(beta))
                 .filter_map(|(stable, beta)| Some(((*beta).to_owned(), label(stable)?.clone())))
                 .collect(),
+        }
+    }
+
+    pub(super) fn machine(&self) -> Option<&ResourceId> {
+        match &self.provider {
+            Provider::Azure(id) => Some(id),
+            Provider::Unset | Provider::Other => None,
         }
     }
 

@@ -4,7 +4,7 @@ use azure::model::{State, Vm};
 use azure::{ResourceId, Scope};
 use k8s_openapi::api::core::v1::Taint;
 
-use super::{Health, Host, Plan, Round};
+use super::{Health, Host, Plan, Round, outage};
 use crate::node::Provider;
 use crate::observed::Step;
 
@@ -17,7 +17,7 @@ const TAINTS: [(&str, &str); 2] = [
 const OFF: [&str; 3] = ["PowerState/stopped", "PowerState/deallocating", "PowerState/deallocated"];
 
 enum Fate {
-    Gone,
+    Gone(ResourceId),
     Off,
     Undecided,
 }
@@ -26,6 +26,7 @@ pub(super) fn plan(round: &Round, plan: &mut Plan) {
     let is =
         |taint: &Taint, (key, effect): (&str, &str)| taint.key == key && taint.effect == effect;
     let is_ours = |taint: &Taint| TAINTS.iter().any(|kind| is(taint, *kind));
+    let mut gone = Vec::new();
     for host in round.hosts.iter().filter(|it| it.is_managed && it.provider != Provider::Other) {
         if host.health == Health::Ready {
             if host.taints.iter().any(is_ours) {
@@ -39,7 +40,9 @@ pub(super) fn plan(round: &Round, plan: &mut Plan) {
             continue;
         }
         match fate(round, host) {
-            Ok(Fate::Gone) => plan.edit(host, |edit| edit.deletes = true),
+            // A finalizer holds it, and a second deletion would change nothing.
+            Ok(Fate::Gone(_)) if host.is_deleting => {}
+            Ok(Fate::Gone(machine)) => gone.push((*host, machine)),
             Ok(Fate::Off) => plan.edit(host, |edit| {
                 let lacking =
                     TAINTS.iter().filter(|kind| !host.taints.iter().any(|it| is(it, **kind)));
@@ -54,6 +57,7 @@ pub(super) fn plan(round: &Round, plan: &mut Plan) {
             Err(setback) => plan.set_back(host, "NodeCheckFailed", setback),
         }
     }
+    outage::delete(round, &gone, plan);
 }
 
 fn fate(round: &Round, host: &Host) -> Step<Fate> {
@@ -63,7 +67,7 @@ fn fate(round: &Round, host: &Host) -> Step<Fate> {
         None if is_young(round, host) => None,
         // A list can lag or skip an item. Only the machine's own 404 is evidence.
         None => match read_afresh(round, &Scope::Machine(id.clone()), &id, &host.uid)? {
-            None => return Ok(Fate::Gone),
+            None => return Ok(Fate::Gone(id)),
             found => found,
         },
         // Its kubelet is running, and asking for its power could cost one read for each new Node.

@@ -6,8 +6,10 @@ mod admission;
 mod edit;
 mod host;
 mod identity;
+mod leftovers;
 mod lifecycle;
 mod lookup;
+mod outage;
 mod ranges;
 mod routes;
 
@@ -22,6 +24,7 @@ pub use self::admission::Admission;
 pub use self::edit::{Edit, Network};
 pub use self::host::{Health, Host};
 pub use self::identity::{Address, Profile, Style};
+use self::leftovers::{Departures, Leftovers};
 use self::ranges::Allocations;
 pub use self::ranges::RangeSettings;
 use crate::machine::Machines;
@@ -54,6 +57,7 @@ pub struct Cluster {
 pub struct Memory {
     pub policy: crate::Policy,
     allocations: Allocations,
+    departures: Departures,
     pub admission: Admission,
     /// The Nodes whose machines are being checked. Filling it in rounds lets them share reads.
     pub suspects: BTreeSet<String>,
@@ -64,6 +68,9 @@ impl Memory {
     pub fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.allocations.learn(cluster, plan);
         self.admission.learn(cluster, plan);
+        if let Some((leftovers, now)) = &plan.leftovers {
+            self.departures.learn(cluster, leftovers, *now);
+        }
     }
 }
 
@@ -85,6 +92,12 @@ pub struct Plan {
     makes_room: bool,
     /// Where the search for free ranges stopped.
     next_ranges: Vec<(Family, u128)>,
+    /// `None` unless the route table was read, and then with the time of the plan.
+    leftovers: Option<(Leftovers, Instant)>,
+    /// The route table's first read is under way.
+    awaits_table: bool,
+    /// The Nodes that the brake keeps from being deleted.
+    pub held_nodes: usize,
 }
 
 /// What every part of one plan reads.
@@ -121,11 +134,12 @@ pub fn plan(
     if settings.lifecycle {
         lifecycle::plan(&round, &mut plan);
     }
-    if let Some(ranges) = &settings.ranges {
-        ranges::plan(&round, ranges, &mut plan);
-    }
     if let Some(pod_ranges) = &settings.routes {
         routes::plan(&round, pod_ranges, &mut plan);
+    }
+    // After the routes, which show the ranges that departed Nodes still use.
+    if let Some(ranges) = &settings.ranges {
+        ranges::plan(&round, ranges, &mut plan);
     }
     plan.reads = view.take_reads();
     plan
@@ -156,7 +170,33 @@ pub fn plan_from_metadata(
     plan
 }
 
+/// The plan where instance metadata does not answer. An unmanaged Node may be no Azure machine.
+pub fn plan_without_metadata(cluster: &Cluster) -> Plan {
+    let mut plan = Plan::default();
+    for host in cluster.hosts.values().filter(|it| !it.is_managed && it.is_uninitialised()) {
+        plan.edit(host, |edit| identity::lift_taint(edit, host));
+    }
+    plan
+}
+
 impl Plan {
+    /// How many machines without a Node the brake keeps routes for.
+    pub fn held_routes(&self) -> usize {
+        self.leftovers.as_ref().map_or(0, |(leftovers, _)| leftovers.verdict.held())
+    }
+
+    /// Leaves the addresses of the `served` Nodes alone, and adds the Nodes whose addresses are right.
+    /// Someone who changes them afterwards may know better, and correcting each other would never end.
+    pub fn set_addresses_once(&mut self, cluster: &Cluster, served: &mut BTreeSet<String>) {
+        for host in cluster.hosts.values() {
+            if self.edits.get(&host.uid).is_none_or(|edit| edit.addresses.is_none()) {
+                served.insert(host.uid.clone());
+            } else if served.contains(&host.uid) && !host.is_uninitialised() {
+                self.edit(host, |edit| edit.addresses = None);
+            }
+        }
+    }
+
     /// Tells the Nodes that wait for the write why it is not being sent.
     pub fn hold_back(&mut self, cluster: &Cluster, why: &str) {
         for uid in std::mem::take(&mut self.unrouted) {

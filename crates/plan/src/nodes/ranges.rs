@@ -50,7 +50,7 @@ pub(super) fn plan(round: &Round, settings: &RangeSettings, plan: &mut Plan) {
     // Which range a late patch holds is unknown, so none is handed out until all are void.
     let contested = waiting.iter().filter(|host| round.cluster.contested.contains(&host.uid));
     let fenced = contested.map(|host| plan.edit(host, |edit| edit.fences = true)).count();
-    if fenced > 0 || waiting.is_empty() {
+    if fenced > 0 || plan.awaits_table || waiting.is_empty() {
         return;
     }
     let Allocations { promised, next } = &round.memory.allocations;
@@ -59,13 +59,32 @@ pub(super) fn plan(round: &Round, settings: &RangeSettings, plan: &mut Plan) {
     // A Node can register with a range, such as one that is restored from a backup.
     let in_use: Vec<_> = settings.cluster.iter().map(|it| Space::new(*it, held(), None)).collect();
     let is_in_use = |range| in_use.iter().any(|space| space.has_taken_from(range));
+    // Pods may still run in a range whose route is left, so it is kept for a Node of the same name.
+    let left = plan.leftovers.as_ref().map(|(it, _)| it.ranges.clone()).unwrap_or_default();
+    let mut former: BTreeMap<&Name, Vec<IpNet>> = BTreeMap::new();
+    for whole in &settings.cluster {
+        let others = Space::new(*whole, taken(), None);
+        for (range, node) in
+            left.iter().filter(|(it, _)| whole.contains(*it) && !others.has_taken_from(it))
+        {
+            let ranges = former.entry(node).or_default();
+            if !ranges.iter().any(|it| whole.contains(it)) {
+                ranges.push(*range);
+            }
+        }
+    }
+    former.retain(|_, ranges| ranges.len() == settings.cluster.len());
+    let taken = || taken().chain(left.keys());
     let mut spaces: Vec<_> = (settings.cluster.iter())
         .map(|whole| Space::new(*whole, taken(), next.get(&Family::of(whole.addr())).copied()))
         .collect();
     for host in waiting {
         let ranges = match promised.get(&host.uid) {
             Some(ranges) if !ranges.iter().any(is_in_use) => Ok(ranges.clone()),
-            _ => allocate(round, settings, host, &mut spaces),
+            _ => match former.remove(&Name::from(host.name.as_str())) {
+                Some(ranges) => Ok(ranges),
+                None => allocate(round, settings, host, &mut spaces),
+            },
         };
         match ranges {
             Ok(ranges) => plan.edit(host, |edit| edit.pod_ranges = Some(ranges)),

@@ -8,8 +8,9 @@ use azure::{Name, Scope};
 use ipnet::IpNet;
 
 use super::host::parse_range;
+use super::leftovers::{self, Leftovers};
 use super::lookup::Wiring;
-use super::{Cluster, Host, Network, Plan, Round};
+use super::{Host, Memory, Network, Plan, Round};
 use crate::node::Provider;
 use crate::observed::{Setback, Step, refuse as refusal};
 use crate::write::new_resource;
@@ -26,6 +27,7 @@ struct Table<'a> {
     /// The Node that each pod range belongs to, whether it is managed or not.
     holders: HashMap<IpNet, &'a Host>,
     cluster_ranges: &'a [IpNet],
+    memory: &'a Memory,
     has_failed: bool,
 }
 
@@ -37,7 +39,7 @@ struct Hops<'a> {
     is_corroborated: bool,
 }
 
-pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
+pub(super) fn plan<'a>(round: &Round<'a>, cluster_ranges: &'a [IpNet], plan: &mut Plan) {
     let is_due =
         |host: &&&Host| host.is_managed && !host.ranges().is_empty() && !host.is_uninitialised();
     // Asked for ahead of the table, so that the reads run side by side.
@@ -48,6 +50,7 @@ pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
     let (scope, found) = match read(round) {
         Ok(read) => read,
         Err(setback) => {
+            plan.awaits_table = matches!(setback, Setback::Wait(_));
             let unserved = hosts.iter().filter(|(it, _)| it.is_network_unavailable != Some(false));
             return unserved.for_each(|(host, _)| plan.set_back(host, FAILED, setback.clone()));
         }
@@ -55,7 +58,8 @@ pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
     let state = State::of(&found.and_then(|table| table.properties.state.clone()));
     let Some(id) = &round.config.route_table else { return };
     let is_at_rest = round.view.at_rest(&scope, id, state).is_ok();
-    let table = Table::new(round.cluster, found, cluster_ranges, state == State::Failed);
+    let table = Table::new(round, found, cluster_ranges, state == State::Failed);
+    let leftovers = leftovers::judge(round, &table.orphans());
 
     let mut waiting = Vec::new();
     for (host, hops) in hosts {
@@ -88,15 +92,17 @@ pub(super) fn plan(round: &Round, cluster_ranges: &[IpNet], plan: &mut Plan) {
         let blank = RouteTable { extended_location: None, ..new_resource(id, round.config) };
         let names = chosen.iter().map(|(host, _)| host.name.clone()).collect();
         let added = chosen.into_iter().flat_map(|(_, routes)| routes).collect();
-        let rewritten = table.rewrite(round, found.unwrap_or(&blank), added, &unconfirmed);
+        let rewritten =
+            table.rewrite(round, found.unwrap_or(&blank), added, &unconfirmed, &leftovers);
         let rewritten = rewritten.filter(|it| found.is_some() || !it.properties.routes.is_empty());
-        plan.makes_room = table.routes.iter().any(|(range, route)| table.is_orphan(route, range));
+        plan.makes_room = !leftovers.going.is_empty();
         plan.write = rewritten.map(|rewritten| {
             let mut write = Write::put(scope, &rewritten, found.is_some());
             write.effect.nodes = names;
             write
         });
     }
+    plan.leftovers = Some((leftovers, round.now.instant));
 }
 
 pub(super) fn refuse(plan: &mut Plan, host: &Host, why: String) {
@@ -140,7 +146,7 @@ fn is_to_appliance(route: &Route) -> bool {
     route.properties.hop_type.as_ref().is_some_and(|kind| kind == APPLIANCE)
 }
 
-fn suffix(range: &IpNet) -> String {
+pub(super) fn suffix(range: &IpNet) -> String {
     format!("{SEPARATOR}{}", range.to_string().replace(['.', ':', '/'], ""))
 }
 
@@ -151,13 +157,13 @@ fn name(host: &Host, range: &IpNet) -> Name {
 }
 
 /// Under today's name, or the legacy one, which is the Node's.
-fn is_named_for(route: &Route, host: &Host, range: &IpNet) -> bool {
+pub(super) fn is_named_for(route: &Route, host: &Host, range: &IpNet) -> bool {
     route.name == *host.name || route.name == name(host, range)
 }
 
 impl<'a> Table<'a> {
     fn new(
-        cluster: &'a Cluster,
+        round: &Round<'a>,
         found: Option<&'a RouteTable>,
         cluster_ranges: &'a [IpNet],
         has_failed: bool,
@@ -165,7 +171,7 @@ impl<'a> Table<'a> {
         let listed = found.into_iter().flat_map(|table| table.properties.routes.iter());
         let routes: HashMap<_, _> = listed.filter_map(|it| Some((range_of(it)?, it))).collect();
         let mut holders = HashMap::new();
-        for host in cluster.hosts.values() {
+        for host in round.cluster.hosts.values() {
             for range in host.ranges() {
                 // Of two Nodes with one range, the one that is routed keeps it, or else the older.
                 let rank = |it: &&'a Host| {
@@ -179,24 +185,30 @@ impl<'a> Table<'a> {
                 holder.or_insert(host);
             }
         }
-        Self { routes, holders, cluster_ranges, has_failed }
+        Self { routes, holders, cluster_ranges, memory: round.memory, has_failed }
     }
 
-    /// Inside the cluster's range, and either named or shaped as a Node's route.
+    /// Seen to serve a Node, or inside the cluster's range and named or shaped as a Node's route.
     fn is_ours(&self, route: &Route, range: &IpNet) -> bool {
-        self.cluster_ranges.iter().filter(|whole| whole.contains(range)).any(|whole| {
-            route.name.without_suffix(&suffix(range)).is_some()
-                || (is_to_appliance(route) && whole != range)
-        })
+        self.memory.departures.owner(route, range).is_some()
+            || self.cluster_ranges.iter().filter(|whole| whole.contains(range)).any(|whole| {
+                route.name.without_suffix(&suffix(range)).is_some()
+                    || (is_to_appliance(route) && whole != range)
+            })
     }
 
-    fn is_orphan(&self, route: &Route, range: &IpNet) -> bool {
-        !self.holders.contains_key(range) && self.is_ours(route, range)
+    fn orphans(&self) -> Vec<(IpNet, &'a Route)> {
+        let all = self.routes.iter().map(|(range, route)| (*range, *route));
+        all.filter(|(range, it)| !self.holders.contains_key(range) && self.is_ours(it, range))
+            .collect()
     }
 
     /// A failed table shows what was sent, so it proves no route that was not confirmed earlier.
     fn trusts(&self, host: &Host) -> bool {
-        !self.has_failed || host.is_network_unavailable == Some(false)
+        // A CNI may set the condition too.
+        !self.has_failed
+            || (host.is_network_unavailable == Some(false)
+                && !self.memory.admission.has_failed(&host.name))
     }
 
     fn serves(&self, host: &Host) -> bool {
@@ -260,6 +272,7 @@ impl<'a> Table<'a> {
         table: &RouteTable,
         added: Vec<Route>,
         unconfirmed: &HashSet<&str>,
+        leftovers: &Leftovers,
     ) -> Option<RouteTable> {
         let names: HashSet<_> = added.iter().map(|route| &route.name).collect();
         let ranges: HashSet<_> = added.iter().filter_map(range_of).collect();
@@ -270,7 +283,7 @@ impl<'a> Table<'a> {
                         || (unconfirmed.contains(host.uid.as_str())
                             && is_named_for(route, host, &range))
                 }
-                None => self.is_orphan(route, &range),
+                None => leftovers.going.contains(&range) && self.is_ours(route, &range),
             };
             !names.contains(&route.name) && !range_of(route).is_some_and(goes)
         };

@@ -129,3 +129,15 @@ async fn many_lost_nodes_share_their_reads() {
     rig.run(60).await;
     assert!((3..=30).contains(&rig.count(CallKind::Read)), "{}", rig.count(CallKind::Read));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_a_finalizer_holds_is_not_deleted_again() {
+    let mut rig = Rig::settled(&mixed()).await;
+    for (node, machine) in NODES {
+        rig.sim.remove(&compute_id(machine));
+        rig.set_ready(node, "Unknown");
+    }
+    rig.node("set-0")["metadata"]["deletionTimestamp"] = json!("2030-01-01T00:00:00Z");
+    rig.run(60).await;
+    assert_eq!(Vec::from_iter(rig.nodes.keys()), ["pool000001", "set-0"]);
+}

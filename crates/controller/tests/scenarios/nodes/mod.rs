@@ -1,5 +1,6 @@
 //! The Node controllers. The rig holds the Nodes and makes the edits that a plan asks for.
 
+mod brake;
 mod identity;
 mod lifecycle;
 mod ranges;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use lazuli_controller::Metrics;
 use lazuli_controller::nodes::{Periods, Reconciler};
 use plan::nodes::{Edit, Host, RangeSettings, Settings, Style};
 use serde_json::{Value, json};
@@ -28,6 +30,9 @@ struct Rig {
     sim: Sim,
     settings: Settings,
     reconciler: Reconciler,
+    metrics: Metrics,
+    /// It holds from the next restart.
+    policy: plan::Policy,
     nodes: BTreeMap<String, Value>,
     /// Every warning so far, as `node: message`.
     warnings: BTreeSet<String>,
@@ -70,8 +75,11 @@ impl Rig {
             }),
         };
         adjust(&mut settings);
+        let metrics = Metrics::default();
         Self {
-            reconciler: reconciler(&sim, &settings).await,
+            reconciler: reconciler(&sim, &settings, &metrics).await,
+            metrics,
+            policy: plan::Policy::default(),
             sim,
             settings,
             nodes: BTreeMap::new(),
@@ -92,7 +100,8 @@ impl Rig {
     }
 
     async fn restart(&mut self) {
-        self.reconciler = reconciler(&self.sim, &self.settings).await;
+        self.reconciler =
+            reconciler(&self.sim, &self.settings, &self.metrics).await.with_policy(self.policy);
     }
 
     fn time(&self) -> Timestamp {
@@ -181,13 +190,8 @@ impl Rig {
     }
 }
 
-async fn reconciler(sim: &Sim, settings: &Settings) -> Reconciler {
-    Reconciler::new(
-        settings.clone(),
-        PERIODS,
-        client(sim, &settings.config).await,
-        Default::default(),
-    )
+async fn reconciler(sim: &Sim, settings: &Settings, metrics: &Metrics) -> Reconciler {
+    Reconciler::new(settings.clone(), PERIODS, client(sim, &settings.config).await, metrics.clone())
 }
 
 fn table_id() -> String {

@@ -41,7 +41,8 @@ async fn ranges_skip_what_is_taken_and_a_freed_one_is_reused_last() {
 
 #[tokio::test(start_paused = true)]
 async fn a_range_whose_patch_may_yet_land_goes_to_no_other_node() {
-    let mut rig = Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/23"], |_| {}).await;
+    let mut rig =
+        Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/23"], |it| it.routes = None).await;
     rig.unreachable.insert("z".into());
     rig.add([bare("z")]);
     rig.run(0).await;
@@ -55,7 +56,8 @@ async fn a_range_whose_patch_may_yet_land_goes_to_no_other_node() {
 
 #[tokio::test(start_paused = true)]
 async fn no_range_is_handed_out_while_an_earlier_patch_could_land() {
-    let mut rig = Rig::new(&Cluster::new()).await;
+    let mut rig =
+        Rig::with(&Cluster::new(), json!({}), &["10.240.0.0/14"], |it| it.routes = None).await;
     let host = |name| {
         plan::nodes::Host::parse(
             &serde_json::from_value(json!({"metadata": {"name": name, "uid": name}})).unwrap(),
@@ -116,7 +118,8 @@ async fn the_cloud_allocator_takes_sizes_from_the_sets_tags() {
 
 #[tokio::test(start_paused = true)]
 async fn a_planned_range_that_another_node_brings_along_is_not_handed_out() {
-    let mut rig = Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/22"], |_| {}).await;
+    let mut rig =
+        Rig::with(&Cluster::new(), json!({}), &["10.0.0.0/22"], |it| it.routes = None).await;
     rig.unreachable.insert("a".into());
     rig.add([bare("a")]);
     rig.run(0).await;

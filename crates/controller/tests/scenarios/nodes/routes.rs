@@ -192,7 +192,8 @@ async fn the_network_is_available_only_once_azure_has_confirmed_the_route() {
 
 #[tokio::test(start_paused = true)]
 async fn one_route_that_azure_will_not_take_spares_the_rest() {
-    for failure in [Effect::reply(400, "Odd"), Effect::fail_operation("Odd")] {
+    let policy = Effect::reply(403, "RequestDisallowedByPolicy");
+    for failure in [Effect::reply(400, "Odd"), Effect::fail_operation("Odd"), policy] {
         let cluster = Cluster::new().availability_set("node", 21);
         let mut rig = Rig::new(&cluster).await;
         rig.sim.inject(Fault::new(failure).method(Method::PUT).body("node-7____"));
@@ -318,4 +319,36 @@ async fn a_failed_read_does_not_mark_another_providers_node() {
     rig.run(60).await;
     assert_eq!(network(rig.node("elsewhere")), None);
     assert_eq!(rig.warning("elsewhere"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_route_is_set_aside_though_a_cni_calls_the_network_available() {
+    let cluster = Cluster::new().availability_set("node", 4);
+    let mut rig = Rig::new(&cluster).await;
+    rig.sim
+        .inject(Fault::new(Effect::fail_operation("Odd")).method(Method::PUT).body("node-2____"));
+    rig.add(cluster.nodes());
+    let up = json!({"type": "NetworkUnavailable", "status": "False", "reason": "CalicoIsUp"});
+    rig.nodes.values_mut().for_each(|node| super::set_condition(node, up.clone()));
+    rig.run(30).await;
+    assert!(rig.warning("node-2").is_some() && rig.warnings.len() == 1, "{:?}", rig.warnings);
+    let mut states = Vec::new();
+    for _ in 0..10 {
+        rig.run(1).await;
+        let state = rig.sim.get(&table_id()).unwrap()["properties"]["provisioningState"].clone();
+        states.push((state, rig.routes().len()));
+    }
+    assert!(states.contains(&(json!("Succeeded"), 3)), "{states:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_outside_the_clusters_loses_its_route_with_its_node() {
+    let cluster = Cluster::new().availability_set("node", 1);
+    let mut rig = Rig::new(&cluster).await;
+    rig.add(cluster.nodes().into_iter().map(|node| with_range(node, "10.99.0.0/24")));
+    rig.run(5).await;
+    assert_eq!(rig.routes().len(), 1);
+    rig.nodes.clear();
+    rig.run(5).await;
+    assert_eq!(rig.routes().len(), 0);
 }
