@@ -88,10 +88,14 @@ impl HttpTransport {
         let request = reqwest::Request::try_from(request).map_err(reqwest::Error::without_url)?;
         let client = if bypasses_proxy(&request) { &self.direct } else { &self.proxied };
         let mut reply = client.execute(request).await.map_err(reqwest::Error::without_url)?;
+        let too_large = || Err(format!("the reply is larger than {MAX_REPLY_BYTES} bytes").into());
+        if reply.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
+            return too_large();
+        }
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(format!("the reply is larger than {MAX_REPLY_BYTES} bytes").into());
+                return too_large();
             }
             body.extend_from_slice(&chunk);
         }

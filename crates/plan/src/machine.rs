@@ -150,6 +150,6 @@ pub fn instance_named(set: &ScaleSet, host_name: &str) -> Option<ResourceId> {
     if set.properties.is_flexible() || set.properties.computer_name_prefix()? != prefix {
         return None;
     }
-    let instance = u64::from_str_radix(digits, 36).ok()?;
+    let instance = u64::from_str_radix(digits, 36).ok().filter(|_| !digits.starts_with('+'))?;
     Some(set.id.child("virtualMachines", &instance.to_string()))
 }

@@ -111,9 +111,12 @@ impl Provider {
         match id.parent() {
             None if id.is(Kind::VM) => Self::Azure(id),
             // Some Nodes end in the instance's name, `{set}_{id}`.
-            Some(set) if set.is(Kind::SCALE_SET) => Self::Azure(
-                set.child("virtualMachines", id.name().rsplit('_').next().unwrap_or_default()),
-            ),
+            Some(set) if set.is(Kind::SCALE_SET) => {
+                let instance = id.name().rsplit('_').next().unwrap_or_default();
+                // What follows the underscore may be nothing, or `..`.
+                let id = set.child("virtualMachines", instance);
+                id.as_str().parse().map_or(Self::Other, Self::Azure)
+            }
             _ => Self::Other,
         }
     }

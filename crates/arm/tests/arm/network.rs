@@ -45,10 +45,13 @@ async fn a_redirect_is_not_followed() {
 
 #[tokio::test]
 async fn a_reply_has_a_size_limit() {
-    let reply = [&b"HTTP/1.1 200 OK\r\n\r\n"[..], &vec![b' '; MAX_REPLY_BYTES + 1]].concat();
-    let (address, _) = serve_once(reply).await;
-    let reply = get(&HttpTransport::trusting("").unwrap(), &format!("http://{address}/")).await;
-    assert!(reply.err().unwrap().to_string().contains("larger than"));
+    let sent = [&b"HTTP/1.1 200 OK\r\n\r\n"[..], &vec![b' '; MAX_REPLY_BYTES + 1]].concat();
+    let announced = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", MAX_REPLY_BYTES + 1);
+    for reply in [sent, announced.into()] {
+        let (address, _) = serve_once(reply).await;
+        let reply = get(&HttpTransport::trusting("").unwrap(), &format!("http://{address}/")).await;
+        assert!(reply.err().unwrap().to_string().contains("larger than"));
+    }
 }
 
 #[tokio::test]

@@ -10,6 +10,9 @@ use super::document::{Entry, Node, Scalar, printable};
 use super::{ConfigError, Result};
 use crate::Name;
 
+/// Of one table. Finding a suggestion for each of a file full of them would take minutes.
+const MOST_UNKNOWN_REPORTED: usize = 50;
+
 #[derive(Default)]
 pub struct Notes {
     pub warnings: RefCell<Vec<String>>,
@@ -52,10 +55,14 @@ impl<'a> Table<'a> {
     pub fn warn_of_unknown_keys(&self) {
         let known = self.known();
         let present = self.entries.iter().map(|entry| Name::from(entry.key.text.as_str()));
-        for key in present.filter(|key| !contains(&known, key)).collect::<BTreeSet<_>>() {
-            let hint = nearest(&key, known.iter().copied(), key.len() / 3);
-            let hint = hint.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
-            self.warn(&printable(&key), format!("unknown key, ignored{hint}"));
+        let unknown: BTreeSet<_> = present.filter(|key| !contains(&known, key)).collect();
+        for (position, key) in unknown.iter().enumerate().take(MOST_UNKNOWN_REPORTED + 1) {
+            let hint = match position {
+                MOST_UNKNOWN_REPORTED => Some(format!("; {} in all", unknown.len())),
+                _ => nearest(key, known.iter().copied(), key.len() / 3)
+                    .map(|known| format!("; did you mean {known}?")),
+            };
+            self.warn(&printable(key), format!("unknown key, ignored{}", hint.unwrap_or_default()));
         }
     }
 

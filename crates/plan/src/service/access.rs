@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 
 use super::annotation as a;
-use super::reader::{Reader, quoted};
-use super::value::{Sifted, Value};
+use super::reader::{Entry, Reader, quoted, too_long};
+use super::value::{Sifted, Value, exceeded_limit};
 use crate::Family;
 
 const INTERNET: &str = "Internet";
@@ -31,19 +31,21 @@ impl Access {
             return Self::default();
         }
         let mut sieve = Sieve { reader, any_invalid: false };
-        let listed =
-            Sifted::of(spec.load_balancer_source_ranges.iter().flatten().map(String::as_str));
-        let mut ranges: Vec<IpNet> = sieve.valid("InvalidSourceRanges", SPEC_RANGES, Some(listed));
+        let listed = || spec.load_balancer_source_ranges.iter().flatten().map(String::as_str);
+        let mut ranges: Vec<IpNet> = match exceeded_limit::<IpNet>(listed()) {
+            Some(limit) => sieve.refuse(SPEC_RANGES, limit),
+            None => sieve.valid("InvalidSourceRanges", SPEC_RANGES, Some(Sifted::of(listed()))),
+        };
         let in_spec = !ranges.is_empty();
         for entry in [reader.at(&a::ALLOWED_RANGES), reader.at(&a::SOURCE_RANGES)] {
-            let annotated = sieve.valid("InvalidAllowedIPRanges", &entry.key, entry.get());
+            let annotated = sieve.annotated("InvalidAllowedIPRanges", &entry);
             if in_spec && !annotated.is_empty() {
                 reader.reject(format!("{}: cannot be set together with {SPEC_RANGES}", entry.key));
             }
             ranges.extend(annotated);
         }
         let entry = reader.at(&a::ALLOWED_TAGS);
-        let tags = sieve.valid("InvalidAllowedServiceTags", &entry.key, entry.get());
+        let tags = sieve.annotated("InvalidAllowedServiceTags", &entry);
         let mut tags: BTreeSet<String> = tags.into_iter().map(|tag| tag.0).collect();
         if in_spec && !tags.is_empty() {
             let message =
@@ -95,6 +97,24 @@ struct Sieve<'a> {
 }
 
 impl Sieve<'_> {
+    fn annotated<T: Value>(
+        &mut self,
+        reason: &'static str,
+        entry: &Entry<'_, Sifted<T>>,
+    ) -> Vec<T> {
+        match entry.exceeded_limit() {
+            Some(limit) => self.refuse(&entry.key, limit),
+            None => self.valid(reason, &entry.key, entry.get()),
+        }
+    }
+
+    /// A list that is not read still restricts.
+    fn refuse<T>(&mut self, field: &str, limit: usize) -> Vec<T> {
+        self.any_invalid = true;
+        self.reader.reject(format!("{}, so none of them is admitted", too_long(field, limit)));
+        Vec::new()
+    }
+
     fn valid<T: Value>(
         &mut self,
         reason: &'static str,

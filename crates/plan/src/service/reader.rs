@@ -9,6 +9,8 @@ use crate::Labels;
 
 /// The most of a user's value that a message repeats.
 const QUOTED_CHARACTERS: usize = 120;
+/// Each warning is an Event, and finding its suggestion takes time.
+const MOST_UNKNOWN_REPORTED: usize = 20;
 
 pub(super) struct Reader<'a> {
     annotations: &'a Labels,
@@ -27,13 +29,12 @@ impl<'a> Reader<'a> {
     pub fn new(annotations: &'a Labels) -> Self {
         let reader =
             Self { annotations, problems: RefCell::default(), notices: RefCell::default() };
-        for name in annotations.keys().filter_map(|key| key.strip_prefix(PREFIX)) {
-            if let Some(nearest) = nearest_if_unknown(name) {
-                let message = format!(
-                    "{PREFIX}{name} is not known and has no effect; did you mean {nearest}?"
-                );
-                reader.warn("UnknownAnnotation", message);
-            }
+        let names = annotations.keys().filter_map(|key| key.strip_prefix(PREFIX));
+        let unknown = names.filter_map(|name| Some((name, nearest_if_unknown(name)?)));
+        for (name, nearest) in unknown.take(MOST_UNKNOWN_REPORTED) {
+            let message =
+                format!("{PREFIX}{name} is not known and has no effect; did you mean {nearest}?");
+            reader.warn("UnknownAnnotation", message);
         }
         reader
     }
@@ -90,7 +91,14 @@ impl<T: Value> Entry<'_, T> {
         self.parsed().ok().flatten()
     }
 
+    pub fn exceeded_limit(&self) -> Option<usize> {
+        self.text().and_then(T::exceeded_limit)
+    }
+
     fn parsed(&self) -> Result<Option<T>, String> {
+        if let Some(limit) = self.exceeded_limit() {
+            return Err(too_long(&self.key, limit));
+        }
         match self.text().map(str::trim).filter(|text| !(T::EMPTY_IS_UNSET && text.is_empty())) {
             None => Ok(self.default()),
             Some(text) => match T::parse(text) {
@@ -109,6 +117,10 @@ impl Entry<'_, bool> {
     pub fn is_on(&self) -> bool {
         self.get_or_warn(false, "false") == Some(true)
     }
+}
+
+pub(super) fn too_long(field: &str, limit: usize) -> String {
+    format!("{field}: the list is longer than the limit of {limit} entries")
 }
 
 /// A user's text for a message: escaped, and cut if it is long.
@@ -132,6 +144,9 @@ fn nearest_if_unknown(name: &str) -> Option<String> {
         return None;
     }
     let port = port.filter(|port| port.parse::<u16>().is_ok()).unwrap_or(PORT);
-    let known = annotation::all().map(|declared| declared.name.replace(PORT, port));
-    known.min_by_key(|known| strsim::levenshtein(name, known)).filter(|nearest| nearest != name)
+    let known = || annotation::all().map(|declared| declared.name.replace(PORT, port));
+    if known().any(|known| known == name) {
+        return None;
+    }
+    known().min_by_key(|known| strsim::levenshtein(name, known))
 }

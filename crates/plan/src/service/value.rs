@@ -12,6 +12,18 @@ pub(crate) trait Value: Sized {
 
     /// Whether an empty value is as good as none.
     const EMPTY_IS_UNSET: bool = true;
+
+    /// The most entries in a list of these. A security group takes 1,000 rules.
+    const MOST_IN_A_LIST: usize = 1000;
+
+    /// The limit that a list is over, found without parsing it.
+    fn exceeded_limit(_text: &str) -> Option<usize> {
+        None
+    }
+}
+
+pub(crate) fn exceeded_limit<T: Value>(mut entries: impl Iterator) -> Option<usize> {
+    entries.nth(T::MOST_IN_A_LIST).map(|_| T::MOST_IN_A_LIST)
 }
 
 macro_rules! standard_values {
@@ -135,6 +147,13 @@ pub(crate) struct Many<T, const SEPARATOR: char>(pub Vec<T>);
 pub(crate) type Commas<T> = Many<T, ','>;
 pub(crate) type Spaces<T> = Many<T, ' '>;
 
+impl<T, const SEPARATOR: char> Many<T, SEPARATOR> {
+    fn entries(text: &str) -> impl Iterator<Item = &str> {
+        let separates = |c: char| c == ',' || (SEPARATOR == ' ' && c.is_whitespace());
+        text.split(separates).map(str::trim).filter(|entry| !entry.is_empty())
+    }
+}
+
 impl<T: Value, const SEPARATOR: char> Value for Many<T, SEPARATOR> {
     fn describe() -> String {
         let separator = if SEPARATOR == ',' { "comma" } else { "space" };
@@ -142,9 +161,11 @@ impl<T: Value, const SEPARATOR: char> Value for Many<T, SEPARATOR> {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let separates = |c: char| c == ',' || (SEPARATOR == ' ' && c.is_whitespace());
-        let entries = text.split(separates).map(str::trim).filter(|entry| !entry.is_empty());
-        entries.map(T::parse).collect::<Option<_>>().map(Self)
+        Self::entries(text).map(T::parse).collect::<Option<_>>().map(Self)
+    }
+
+    fn exceeded_limit(text: &str) -> Option<usize> {
+        exceeded_limit::<T>(Self::entries(text))
     }
 }
 
@@ -177,9 +198,16 @@ impl<T: Value> Value for Sifted<T> {
     fn parse(text: &str) -> Option<Self> {
         Some(Self::of(text.split(',')))
     }
+
+    fn exceeded_limit(text: &str) -> Option<usize> {
+        exceeded_limit::<T>(text.split(','))
+    }
 }
 
 impl Value for ipnet::IpNet {
+    /// A security group takes 4,000 sources, but neighbouring ranges count as one.
+    const MOST_IN_A_LIST: usize = 10_000;
+
     fn describe() -> String {
         "a CIDR without host bits, such as 203.0.113.0/24".into()
     }
