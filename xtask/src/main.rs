@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod demo;
+mod dist;
 mod servers;
 mod table;
 
@@ -39,6 +40,15 @@ enum Chore {
         #[arg(default_value = "", hide_default_value = true)]
         filter: String,
     },
+    /// Pack a release: an archive with the binary, its completions, the manual and the chart
+    Dist {
+        /// Pack this binary instead of a release build
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+        /// Where to write the archive and its checksum, instead of target/dist
+        #[arg(long, value_name = "FOLDER")]
+        out: Option<PathBuf>,
+    },
     /// Fetch etcd, kube-apiserver, kubectl and Helm, and print their folder
     Servers,
 }
@@ -51,7 +61,9 @@ async fn main() -> Result<()> {
         reason = "ring has no post-quantum key exchange; downloads are checked by hash"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let servers = servers::fetch().await?;
+    if !matches!(chore, Chore::Dist { .. }) {
+        servers::fetch().await?;
+    }
     match chore {
         Chore::Demo { once } => {
             until_interrupted(demo::run(&cargo::build(Profile::Dev)?, once)).await
@@ -62,8 +74,14 @@ async fn main() -> Result<()> {
             let binary = binary.map_or_else(|| cargo::build(Profile::Release), Ok)?;
             until_interrupted(bench::run(&binary, &filter)).await
         }
+        Chore::Dist { binary, out } => {
+            let binary = binary.map_or_else(|| cargo::build(Profile::Release), Ok)?;
+            let out = out.unwrap_or_else(|| root().join("target/dist"));
+            println!("{}", dist::pack(&binary, &out)?.display());
+            Ok(())
+        }
         Chore::Servers => {
-            println!("{}", servers.display());
+            println!("{}", servers::fetch().await?.display());
             Ok(())
         }
     }

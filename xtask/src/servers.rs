@@ -115,7 +115,7 @@ fn unpack(tarball: impl Read, binary: &str, target: &Path) -> Result<()> {
     bail!("it has no {}", wanted.display())
 }
 
-fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes)
         .as_ref()
         .iter()

@@ -13,9 +13,12 @@ use tracing::{info, warn};
 
 use crate::{logging, values};
 
+const EXAMPLE: &str = "Example:
+  lazuli autoscaler --cloud-config=/etc/kubernetes/azure.json --nodes=1:10:pool";
+
 /// Serve node groups to cluster-autoscaler's externalgrpc provider
 #[derive(Parser, Debug)]
-#[command(args_override_self = true, mut_args(values::pflag_syntax))]
+#[command(after_help = EXAMPLE, args_override_self = true, mut_args(values::pflag_syntax))]
 pub struct Flags {
     /// The path of azure.json. Without it, the ARM_* variables must say everything
     #[arg(long, value_name = "FILE")]

@@ -1,6 +1,7 @@
 //! Kubernetes' Azure integration as one binary.
 
 mod autoscale;
+mod completions;
 mod controller;
 mod disk;
 mod logging;
@@ -8,6 +9,8 @@ mod node;
 #[allow(dead_code)]
 mod reading;
 mod simulate;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::ffi::OsString;
@@ -15,12 +18,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+
+const EXAMPLES: &str = "Examples:
+  lazuli sim                # a simulated Azure to try things against
+  lazuli help controller    # a command's flags, with an example";
 
 /// Kubernetes' Azure integration as one binary
 #[derive(Parser)]
-#[command(name = "lazuli", version)]
+#[command(name = "lazuli", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,6 +41,7 @@ enum Command {
     Autoscaler(autoscale::Flags),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
+    Completions(completions::Flags),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +69,9 @@ fn main() -> ExitCode {
         Command::Sim(flags) => {
             logging::init(&flags.logging);
             until_stopped(simulate::run(flags))
+        }
+        Command::Completions(flags) => {
+            return reading::finish(async { completions::run(&flags, Cli::command()) });
         }
     };
     match outcome {

@@ -11,9 +11,12 @@ use crate::controller::{Https, Ignored, Kube, announce};
 use crate::logging;
 use crate::values::{self, period};
 
+const EXAMPLE: &str = "Example:
+  lazuli node --node-name=pool000000 --wait-routes";
+
 /// Initialise this machine's Node and keep its addresses. The flags are those of cloud-node-manager
 #[derive(Parser, Debug)]
-#[command(version, args_override_self = true, mut_args(values::pflag_syntax))]
+#[command(version, after_help = EXAMPLE, args_override_self = true, mut_args(values::pflag_syntax))]
 #[command(mut_arg("secure_port", |port| port.default_value("0")))]
 pub struct Flags {
     /// The Node's name, if it is not the host's
@@ -56,7 +59,7 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
 }
 
 impl Flags {
-    fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<Settings> {
         let origin = match self.instance_metadata_endpoint.as_str() {
             _ if !self.use_instance_metadata => {
                 ensure!(

@@ -14,7 +14,11 @@ use sim::{Settings, Sim};
 
 use crate::{logging, values};
 
+const EXAMPLE: &str = "Example:
+  lazuli sim --nodes=10 --write-duration=5s --dir=/tmp/lazuli-sim";
+
 #[derive(Args, Debug)]
+#[command(after_help = EXAMPLE)]
 pub struct Flags {
     /// Where to serve ARM and login. Port 0 picks a free one. The simulator has no access control
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8443")]

@@ -10,9 +10,13 @@ use super::selection::{self, Choice};
 use crate::logging;
 use crate::values::{self, period};
 
+const EXAMPLE: &str = r"Example:
+  lazuli controller --cloud-config=/etc/kubernetes/azure.json --cluster-name=kubernetes \
+    --allocate-node-cidrs --cluster-cidr=10.244.0.0/16";
+
 /// Run the cloud controller manager. Its flags are those of cloud-provider-azure
 #[derive(Parser, Debug)]
-#[command(args_override_self = true, mut_args(values::pflag_syntax))]
+#[command(after_help = EXAMPLE, args_override_self = true, mut_args(values::pflag_syntax))]
 pub struct Flags {
     /// The path of azure.json
     #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true)]

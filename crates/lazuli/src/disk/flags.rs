@@ -15,9 +15,13 @@ use super::ignored::DiskTable;
 use crate::controller::Ignored;
 use crate::{logging, values};
 
+const EXAMPLE: &str = "Examples:
+  lazuli disk --endpoint=unix:///csi/csi.sock --allow-empty-cloud-config=false    # the controller
+  lazuli disk --endpoint=unix:///csi/csi.sock --nodeid=pool000000                 # on a Node";
+
 /// Run the CSI driver for Azure disks. Its flags are those of azuredisk-csi-driver
 #[derive(Parser, Debug)]
-#[command(version, args_override_self = true, mut_args(values::pflag_syntax))]
+#[command(version, after_help = EXAMPLE, args_override_self = true, mut_args(values::pflag_syntax))]
 pub struct Flags {
     /// Where to serve CSI: unix://PATH or tcp://HOST:PORT
     #[arg(long, value_name = "URL", default_value = "unix://tmp/csi.sock")]

@@ -76,3 +76,23 @@ async fn a_rate_limit_holds_up_the_controllers_but_not_the_lease() -> Result<()>
     assert_eq!(controller.get("/readyz", None).await?.0, 503);
     Ok(())
 }
+
+#[test]
+fn bash_completes_commands_and_the_flags_that_have_an_effect() -> Result<()> {
+    let complete = |words: &[&str]| {
+        let script = r#"source <("$0" completions bash)
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+            _lazuli lazuli "${@: -1}" "${@: -2:1}"
+            echo -n "${COMPREPLY[*]}""#;
+        let output = Command::new("bash").args(["-c", script, LAZULI]).args(words).output()?;
+        anyhow::Ok(String::from_utf8(output.stdout)?)
+    };
+    assert_eq!(complete(&["lazuli", "cont"])?, "controller");
+    assert_eq!(complete(&["lazuli", "controller", "--cluster-n"])?, "--cluster-name");
+    assert_eq!(complete(&["lazuli", "controller", "--profil"])?, "");
+    for shell in ["zsh", "fish", "elvish", "powershell"] {
+        let script = Command::new(LAZULI).args(["completions", shell]).output()?.stdout;
+        assert!(String::from_utf8(script)?.contains("cluster-name"), "{shell}");
+    }
+    Ok(())
+}
