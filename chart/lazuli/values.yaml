@@ -57,12 +57,21 @@ node:
   # Serves the probes, on the host's loopback address.
   securePort: 10263
   extraArgs: []
+  env: []
   resources:
     requests: {cpu: 10m, memory: 16Mi}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+
+# The rules of alerts.yaml as a PrometheusRule. It needs the Prometheus Operator's CRDs.
+alerts:
+  enabled: false
+  # Labels for the object, to match your Prometheus's ruleSelector.
+  labels: {}
+  # The names of alerts to leave out.
+  disabled: []
 
 # The CSI driver for Azure disks. Remove azuredisk-csi-driver before turning it on.
 disk:
@@ -91,6 +100,7 @@ disk:
     healthPort: 29603
     metricsPort: 29605
     extraArgs: []
+    env: []
     # mkfs and fsck count against a memory limit.
     resources:
       requests: {cpu: 10m, memory: 32Mi}

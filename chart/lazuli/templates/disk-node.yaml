@@ -41,6 +41,9 @@ spec:
             {{- if .useCloudConfig }}
             - {name: AZURE_CREDENTIAL_FILE, value: {{ include "lazuli.cloudConfigPath" $ | quote }}}
             {{- end }}
+            {{- range .env }}
+            - {{ toJson . }}
+            {{- end }}
           lifecycle:
             preStop:
               exec:

@@ -38,6 +38,9 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- range .env }}
+            - {{ toJson . }}
+            {{- end }}
           {{- include "lazuli.probes" .securePort | nindent 10 }}
           resources: {{ toJson .resources }}
           securityContext:

@@ -7,9 +7,11 @@ use std::time::Duration;
 use http::Method;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::budget::Class;
 use crate::target::Target;
 use crate::{Error, ErrorKind, lock};
 
@@ -27,6 +29,7 @@ pub struct Metrics {
     errors: Family<Labels, Counter>,
     held: Family<Labels, Counter>,
     throttled: Family<Labels, Counter>,
+    remaining: Family<Labels, Gauge>,
     label_sets: Arc<Mutex<HashSet<Labels>>>,
 }
 
@@ -42,6 +45,7 @@ impl Default for Metrics {
             errors: Family::default(),
             held: Family::default(),
             throttled: Family::default(),
+            remaining: Family::default(),
             label_sets: Arc::default(),
         }
     }
@@ -49,12 +53,13 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
-        let Self { requests, operations, errors, held, throttled, .. } = self.clone();
+        let Self { requests, operations, errors, held, throttled, remaining, .. } = self.clone();
         registry.register("arm_request_duration_seconds", "Time for one HTTP exchange", requests);
         registry.register("arm_operation_duration_seconds", "Time until a write ended", operations);
         registry.register("arm_request_errors_counter", "Failed requests and operations", errors);
         registry.register("arm_request_rate_limit_counter", "Requests held by the budget", held);
         registry.register("arm_request_throttle_counter", "Requests throttled by Azure", throttled);
+        registry.register("arm_budget_remaining", "Requests left, as ARM last said", remaining);
     }
 
     pub(crate) fn of(&self, method: &Method, target: &Target) -> Recorder<'_> {
@@ -95,6 +100,12 @@ impl Recorder<'_> {
 
     pub fn held(&self) {
         self.metrics.held.get_or_create(&self.labels).inc();
+    }
+
+    pub fn remaining(&self, class: Class, count: u32) {
+        let subscription = self.labels.iter().take(1).cloned();
+        let labels = subscription.chain([("bucket", class.plural().to_owned())]).collect();
+        self.metrics.remaining.get_or_create(&labels).set(count.into());
     }
 
     pub fn error(&self, error: &Error) {

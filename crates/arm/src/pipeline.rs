@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 use tokio::time::{Instant, sleep};
 
 use crate::auth::{Auth, Tokens};
-use crate::budget::{Budget, Class, Permit, Priority};
+use crate::budget::{Budget, Class, Permit, Priority, remaining_in_subscription};
 use crate::metrics::Recorder;
 use crate::reply::Reply;
 use crate::retry::Retries;
@@ -81,6 +81,10 @@ impl Pipeline {
         let reply = self.wire.send(tokens.sign(request.clone()), TIMEOUT).await;
         let took = started.elapsed();
         recorder.request(took);
+        let class = Class::of(&request.method);
+        if let Some(count) = reply.iter().find_map(|it| remaining_in_subscription(it, class)) {
+            recorder.remaining(class, count);
+        }
         let status = reply.as_ref().ok().map(|reply| reply.status.as_u16());
         tracing::debug!(method = %request.method, path = request.url.path(), status, ?took, "ARM");
         reply.inspect(|reply| permit.hear(reply)).and_then(Reply::success).inspect_err(|error| {

@@ -4,6 +4,11 @@ use super::limits::{Class, Layer};
 use crate::Error;
 use crate::reply::Reply;
 
+/// What is left of ARM's own bucket for the subscription.
+pub fn remaining_in_subscription(reply: &Reply, class: Class) -> Option<u32> {
+    remaining(reply, Layer::Subscription, class)
+}
+
 pub fn remaining(reply: &Reply, layer: Layer, class: Class) -> Option<u32> {
     if layer == Layer::Subscription {
         let count = |scope| {

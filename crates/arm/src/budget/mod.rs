@@ -18,6 +18,7 @@ use tokio::sync::Mutex as Queue;
 use tokio::time::{Instant, sleep};
 
 use self::bucket::{Bucket, Ticket};
+pub use self::feedback::remaining_in_subscription;
 pub use self::limits::Class;
 use self::limits::{Layer, Limit};
 use crate::reply::Reply;

@@ -29,6 +29,7 @@ async fn metrics_count_latency_errors_holds_and_throttling() {
         format!("arm_request_duration_seconds_count{{{labels}}} 3"),
         format!("arm_request_duration_seconds_sum{{{labels}}} 2.0"),
         format!("arm_operation_duration_seconds_count{{{labels}}} 2"),
+        r#"arm_budget_remaining{subscription_id="sub",bucket="writes"} 0"#.into(),
         format!("arm_request_throttle_counter_total{{{labels}}} 1"),
         format!("arm_request_rate_limit_counter_total{{{labels}}} 2"),
         format!(

@@ -17,6 +17,20 @@ pub fn arguments(settings: &[&str], component: &str) -> Result<Vec<String>> {
     Ok([words("command")?, words("args")?].concat().split_off(1))
 }
 
+#[test]
+fn a_daemon_set_gets_the_users_variables_after_its_own() -> Result<()> {
+    for (values, name) in [("node", "lazuli-node"), ("disk.node", "lazuli-disk-node")] {
+        let setting = format!("{values}.env[0].name=NO_PROXY,{values}.env[0].value=127.0.0.1");
+        let objects = render(&["disk.enabled=true", &setting])?;
+        let is_it = |it: &&Value| it["kind"] == "DaemonSet" && it["metadata"]["name"] == name;
+        let pod = &objects.iter().find(is_it).context(name)?["spec"]["template"]["spec"];
+        let variables = pod["containers"][0]["env"].as_array().context("no variables")?;
+        assert_eq!(variables[0]["valueFrom"]["fieldRef"]["fieldPath"], "spec.nodeName");
+        assert_eq!(variables[variables.len() - 1]["name"], "NO_PROXY");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_api_server_accepts_the_chart() -> Result<()> {
     let api = ApiServer::start().await?;
@@ -30,6 +44,7 @@ async fn the_api_server_accepts_the_chart() -> Result<()> {
         "controller.extraVolumes[0].name=ca,controller.extraVolumes[0].configMap.name=ca",
         "controller.extraVolumeMounts[0].name=ca,controller.extraVolumeMounts[0].mountPath=/ca",
         "node.waitRoutes=true",
+        "node.env[0].name=NO_PROXY,node.env[0].value=127.0.0.1",
     ];
     for settings in [&[][..], &unusual] {
         let objects = api.install_chart(settings).await?;

@@ -1,5 +1,6 @@
 //! The binary against a real API server and the simulator. One test binary, since linking each is slow.
 
+mod alerts;
 mod autoscaler;
 mod chart;
 mod disk;
