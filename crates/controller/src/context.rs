@@ -3,6 +3,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use plan::nodes::{RangeSettings, Settings, Style};
 
 use crate::Metrics;
 
@@ -40,6 +41,23 @@ pub struct Options {
 }
 
 impl Options {
+    /// What the Node planner runs with; `None` if all its controllers are off.
+    pub fn node_settings(&self, config: Arc<azure::Config>) -> Option<Settings> {
+        self.manages_nodes().then(|| Settings {
+            config,
+            initialise: self.cloud_node.then_some(Style { wait_routes: false, beta_labels: true }),
+            lifecycle: self.node_lifecycle,
+            routes: self.routes.then(|| self.cluster_cidrs.clone()),
+            ranges: self.node_ipam.then(|| RangeSettings {
+                cluster: self.cluster_cidrs.clone(),
+                withheld: self.service_cidrs.clone(),
+                mask_ipv4: self.mask_ipv4,
+                mask_ipv6: self.mask_ipv6,
+                reads_tags: self.cloud_allocator,
+            }),
+        })
+    }
+
     pub(crate) fn manages_nodes(&self) -> bool {
         self.cloud_node || self.node_lifecycle || self.routes || self.node_ipam
     }

@@ -1,4 +1,6 @@
 //! The commands that only read: `plan`, `explain` and `doctor`.
 
+pub mod manifest;
+pub mod preview;
 pub mod survey;
 pub mod terminal;

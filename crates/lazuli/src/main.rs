@@ -6,7 +6,7 @@ mod controller;
 mod disk;
 mod logging;
 mod node;
-#[allow(dead_code)]
+mod plan;
 mod reading;
 mod simulate;
 #[cfg(test)]
@@ -39,6 +39,7 @@ enum Command {
     Node(Box<node::Flags>),
     Disk(Box<disk::Flags>),
     Autoscaler(autoscale::Flags),
+    Plan(Box<plan::Flags>),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
     Completions(completions::Flags),
@@ -66,6 +67,7 @@ fn main() -> ExitCode {
             logging::init(&flags.logging);
             until_stopped(autoscale::run(flags))
         }
+        Command::Plan(flags) => return reading::finish(plan::run(*flags)),
         Command::Sim(flags) => {
             logging::init(&flags.logging);
             until_stopped(simulate::run(flags))

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 /// A server that has stopped answering must not hold up a pipeline for ever.
-const KUBE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const KUBE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "The cluster")]

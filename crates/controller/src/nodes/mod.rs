@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use plan::Policy;
-use plan::nodes::{Plan, RangeSettings, Settings, Style};
+use plan::nodes::Plan;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use self::editor::Editor;
@@ -24,19 +24,7 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(context: Context, policy: Policy, sightings: UnboundedReceiver<Sighting>) {
     let Context { kube, arm, config, options, metrics, ready } = context;
-    let settings = Settings {
-        config,
-        initialise: options.cloud_node.then_some(Style { wait_routes: false, beta_labels: true }),
-        lifecycle: options.node_lifecycle,
-        routes: options.routes.then(|| options.cluster_cidrs.clone()),
-        ranges: options.node_ipam.then_some(RangeSettings {
-            cluster: options.cluster_cidrs,
-            withheld: options.service_cidrs,
-            mask_ipv4: options.mask_ipv4,
-            mask_ipv6: options.mask_ipv6,
-            reads_tags: options.cloud_allocator,
-        }),
-    };
+    let Some(settings) = options.node_settings(config) else { return };
     let periods = Periods {
         routes: options.route_period,
         lifecycle: options.node_monitor_period,

@@ -60,11 +60,37 @@ pub async fn run(
 pub async fn run_with(
     settings: Settings,
     policy: Policy,
-    mut registry: Registry,
+    registry: Registry,
     guests: impl AsyncFn(Context) -> Result<Infallible>,
 ) -> Result<Infallible> {
-    cloud::check_file(&settings.source)?;
     let gate = if settings.election.is_some() { Gate::closed() } else { Gate::always_open() };
+    let controllers = async |context: Context| {
+        info!("starting the controllers");
+        tokio::select! {
+            () = crate::run_with(context.clone(), policy) => bail!("the controllers stopped"),
+            ended = guests(context) => ended,
+        }
+    };
+    host(settings, gate, registry, controllers).await
+}
+
+/// Runs `work` in place of the controllers. It takes no Lease, and its clients refuse every write.
+pub async fn run_dry(
+    settings: Settings,
+    registry: Registry,
+    work: impl AsyncFn(Context) -> Result<Infallible>,
+) -> Result<Infallible> {
+    info!("this is a dry run: no Lease is taken and nothing is written");
+    host(Settings { election: None, ..settings }, Gate::closed(), registry, work).await
+}
+
+async fn host(
+    settings: Settings,
+    gate: Gate,
+    mut registry: Registry,
+    work: impl AsyncFn(Context) -> Result<Infallible>,
+) -> Result<Infallible> {
+    cloud::check_file(&settings.source)?;
     let readiness = Readiness::default();
     // Leases, reviews and the Secret use this client, which no rate limit holds up.
     let direct = kubernetes::connect(&settings.kube).await?;
@@ -117,16 +143,15 @@ pub async fn run_with(
     tokio::select! {
         biased;
         Some(ended) = tasks.join_next() => ended?,
-        ended = supervise(clouds, context, policy, guests, &readiness) => ended,
+        ended = supervise(clouds, context, work, &readiness) => ended,
     }
 }
 
-/// Runs the controllers with the newest configuration.
+/// Runs `work` with the newest configuration.
 async fn supervise(
     mut clouds: watch::Receiver<Option<Cloud>>,
     context: impl Fn(Cloud) -> Context,
-    policy: Policy,
-    guests: impl AsyncFn(Context) -> Result<Infallible>,
+    work: impl AsyncFn(Context) -> Result<Infallible>,
     readiness: &Readiness,
 ) -> Result<Infallible> {
     loop {
@@ -137,12 +162,7 @@ async fn supervise(
                 readiness.reset(true);
                 return pending().await;
             };
-            info!("starting the controllers");
-            let context = context(cloud);
-            tokio::select! {
-                () = crate::run_with(context.clone(), policy) => bail!("the controllers stopped"),
-                ended = guests(context) => ended,
-            }
+            work(context(cloud)).await
         };
         tokio::select! {
             Ok(()) = clouds.changed() => info!("the configuration changed: stopping the controllers"),

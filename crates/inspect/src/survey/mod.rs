@@ -6,7 +6,7 @@ mod objects;
 use plan::{Cluster, Memory, Plan, Settings};
 
 pub use self::cloud::{Azure, read_only};
-pub use self::objects::Objects;
+pub use self::objects::{Objects, selected_nodes};
 
 /// The plan of a controller that has just started, once all its reads have been answered.
 ///

@@ -108,6 +108,13 @@ impl Objects {
     }
 }
 
+/// The UIDs of the Nodes that match a label selector.
+pub async fn selected_nodes(kube: &Client, selector: &str) -> Result<BTreeSet<String>> {
+    let params = ListParams::default().labels(selector);
+    let nodes = Api::<Node>::all(kube.clone()).list_metadata(&params).await;
+    Ok(nodes.context("cannot select Nodes")?.iter().filter_map(ResourceExt::uid).collect())
+}
+
 /// They are most of a Node.
 fn drop_images(node: &mut Node) {
     node.status.iter_mut().for_each(|status| status.images = None);

@@ -33,6 +33,9 @@ pub struct Flags {
     /// Replace the in-tree provider's security rules instead of reporting them
     #[arg(long)]
     pub migrate_legacy_rules: bool,
+    /// Take no Lease and write nothing: log and count what would be done, every --drift-period
+    #[arg(long)]
+    pub dry_run: bool,
     /// Print the version
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     #[arg(value_parser = |text: &str| if text == "raw" { Ok(true) } else { values::boolean(text) })]

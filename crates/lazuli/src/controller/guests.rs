@@ -51,6 +51,10 @@ impl Guests {
         Ok(Self { autoscaler: autoscaler.transpose()?, disk })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.autoscaler.is_none() && self.disk.is_none()
+    }
+
     pub async fn serve(&self, context: Context) -> Result<Infallible> {
         tokio::select! {
             ended = self.serve_node_groups(context.clone()) => ended,

@@ -11,7 +11,7 @@ use http::Uri;
 use ipnet::IpNet;
 
 use super::flags::{Election, Flags, Https, Kube, Nodes};
-use super::selection::{Controller, is_on};
+use super::selection::{Choice, Controller, is_on};
 
 impl Flags {
     pub fn settings(&self) -> Result<Settings> {
@@ -41,15 +41,26 @@ impl Flags {
     }
 
     fn options(&self) -> Result<Options> {
-        let (nodes, on) = (&self.nodes, |controller| is_on(&self.controllers, controller));
+        Ok(Options {
+            cluster_name: self.cluster_name.clone(),
+            migrate_legacy_rules: self.migrate_legacy_rules,
+            ..self.nodes.options(&self.controllers, true)?
+        })
+    }
+}
+
+impl Nodes {
+    /// All but the cluster's name and `migrate_legacy_rules`. Without `may_route`, routes are off whatever the flags say.
+    pub fn options(&self, controllers: &[Choice], may_route: bool) -> Result<Options> {
+        let (nodes, on) = (self, |controller| is_on(controllers, controller));
         let mask = |bits: u8, default: u8| if bits == 0 { default } else { bits };
         let mut options = Options {
-            cluster_name: self.cluster_name.clone(),
+            cluster_name: String::new(),
             services: on(Controller::Services),
-            migrate_legacy_rules: self.migrate_legacy_rules,
+            migrate_legacy_rules: false,
             cloud_node: on(Controller::CloudNode),
             node_lifecycle: on(Controller::NodeLifecycle),
-            routes: on(Controller::Routes) && nodes.configure_cloud_routes,
+            routes: on(Controller::Routes) && nodes.configure_cloud_routes && may_route,
             node_ipam: on(Controller::NodeIpam) && nodes.allocate_node_cidrs,
             cluster_cidrs: Vec::new(),
             service_cidrs: Vec::new(),

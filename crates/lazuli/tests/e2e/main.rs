@@ -8,6 +8,7 @@ mod flags;
 mod leader;
 mod nodes;
 mod parity;
+mod plan;
 mod process;
 mod reload;
 mod services;

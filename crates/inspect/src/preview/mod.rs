@@ -1,0 +1,64 @@
+//! What the controller would change, from now until it has nothing left to do.
+//!
+//! A plan holds only the writes that are safe now. So the rounds are played forward on a private copy of what was
+//! read, and the result is the difference between the copy's start and its end.
+
+mod blame;
+mod change;
+mod facts;
+mod hosts;
+mod imagined;
+mod loss;
+mod rehearsal;
+mod replica;
+mod report;
+mod text;
+mod unassigned;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use plan::{Policy, Settings};
+
+pub use self::change::{Action, Change, Field, Part};
+use self::imagined::Imagined;
+use self::rehearsal::Rehearsal;
+pub use self::report::{Preview, Remark, ServiceReport, State, Verdict};
+pub use self::unassigned::Unassigned;
+use crate::survey::{Azure, Objects};
+
+/// A cluster, and how the controller would be run in it.
+pub struct Request {
+    pub settings: Settings,
+    pub policy: Policy,
+    /// Whether the Service controller is on.
+    pub services: bool,
+    /// `None` if no Node controller is.
+    pub nodes: Option<plan::nodes::Settings>,
+    /// The UIDs of the Nodes to manage, if not all.
+    pub selected: Option<BTreeSet<String>>,
+    pub objects: Objects,
+    /// The stand-ins within `objects`.
+    pub unassigned: Unassigned,
+}
+
+impl Request {
+    /// The Service controller alone, with the default policy.
+    pub fn new(settings: Settings, objects: Objects) -> Self {
+        let (policy, unassigned) = Default::default();
+        Self { settings, policy, services: true, nodes: None, selected: None, objects, unassigned }
+    }
+
+    /// Fails if Azure cannot be read: a part of the picture would pass for all of it.
+    pub async fn preview(self, azure: &mut Azure) -> Result<Preview> {
+        Preview::of(Rehearsal::play(self, azure).await?)
+    }
+
+    /// The same in an imagined Azure that has what the configuration and the Services name, and nothing else.
+    pub async fn simulate(mut self) -> Result<Preview> {
+        let mut azure = Imagined::around(&mut self)?;
+        let mut preview = Preview::of(Rehearsal::play(self, &mut azure).await?)?;
+        azure.step_back(&mut preview);
+        Ok(preview)
+    }
+}

@@ -1,0 +1,225 @@
+//! Plans, applies the plan to a copy, and plans again, until nothing is left to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use azure::Scope;
+use kube::ResourceExt;
+use plan::{Cluster, Memory, Node, Observed, Outcome, Plan, Reads, Report, ServiceId, Settings};
+
+use super::hosts::{Edited, Hosts};
+use super::replica::Replica;
+use super::{Request, Unassigned};
+use crate::survey::Azure;
+
+/// A change takes a handful, and one more for each private endpoint connection that goes.
+const MOST_ROUNDS: usize = 500;
+/// Longer than the controller leaves a machine without a Node in a pool.
+const GRACE: Duration = Duration::from_secs(20 * 60);
+/// Longer than the brake makes a removal wait, which starts only after that.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Where a rehearsal's reads go.
+pub trait Source {
+    /// Adds a listing or a trouble for each scope.
+    async fn fill(&mut self, scopes: Vec<Scope>, observed: &mut Observed);
+}
+
+impl Source for Azure {
+    async fn fill(&mut self, scopes: Vec<Scope>, observed: &mut Observed) {
+        self.read_scopes(scopes.clone()).await;
+        let read = self.observed();
+        observed.zones.clone_from(&read.zones);
+        for scope in scopes {
+            observed
+                .listings
+                .extend(read.listings.get(&scope).map(|it| (scope.clone(), it.clone())));
+            observed
+                .troubles
+                .extend(read.troubles.get(&scope).map(|it| (scope.clone(), it.clone())));
+        }
+    }
+}
+
+pub struct Rehearsal {
+    pub settings: Settings,
+    /// As it was before the first round.
+    pub start: Cluster,
+    pub replica: Replica,
+    pub hosts: Option<Hosts>,
+    pub unassigned: Unassigned,
+    /// The last plans.
+    pub plan: Plan,
+    pub node_plan: plan::nodes::Plan,
+    pub released: BTreeMap<ServiceId, Report>,
+    cluster: Cluster,
+    memory: Memory,
+    asked: BTreeSet<Scope>,
+    now: Instant,
+}
+
+impl Rehearsal {
+    pub async fn play(request: Request, source: &mut impl Source) -> Result<Self> {
+        let grace = GRACE.max(request.policy.orphan_grace.unwrap_or_default());
+        let mut pauses = [grace, PATIENCE, PATIENCE].into_iter();
+        let serves = request.services;
+        let mut it = Self::new(request);
+        for _ in 0..MOST_ROUNDS {
+            let observed = &it.replica.observed;
+            if serves {
+                it.plan = plan::plan(&it.settings, &it.cluster, observed, &it.memory);
+            }
+            it.node_plan = it
+                .hosts
+                .iter()
+                .map(|hosts| hosts.plan(observed, it.now))
+                .next()
+                .unwrap_or_default();
+            if it.read(source).await? || it.act()? {
+                continue;
+            }
+            let Some(later) = pauses.next().and_then(|pause| it.now.checked_add(pause)) else {
+                return Ok(it);
+            };
+            it.now = later;
+            it.memory.learn(&it.plan, later);
+        }
+        let writes = it.plan.writes.iter().chain(&it.node_plan.write);
+        let resources: Vec<_> = writes.map(|write| write.resource.short()).collect();
+        bail!("the plan does not settle: it keeps changing {}", resources.join(", "))
+    }
+
+    fn new(request: Request) -> Self {
+        let Request { settings, policy, services, nodes, selected, objects, unassigned } = request;
+        let mut cluster = objects.cluster(&settings.config);
+        cluster.services.retain(|_, _| services);
+        let is_left_out = |node: &&_| {
+            selected
+                .as_ref()
+                .is_some_and(|it| !it.contains(&ResourceExt::uid(*node).unwrap_or_default()))
+        };
+        for node in objects.nodes.iter().filter(is_left_out) {
+            cluster.nodes.remove(&node.name_any());
+        }
+        let mut memory = Memory::default();
+        memory.policy = policy;
+        Self {
+            hosts: nodes.map(|nodes| Hosts::new(nodes, policy, objects.nodes, selected)),
+            start: cluster.clone(),
+            replica: Replica::default(),
+            plan: Plan::default(),
+            node_plan: Default::default(),
+            released: BTreeMap::new(),
+            asked: BTreeSet::new(),
+            now: fleet::now(),
+            settings,
+            unassigned,
+            cluster,
+            memory,
+        }
+    }
+
+    /// Returns whether the plans wanted anything that they did not have.
+    async fn read(&mut self, source: &mut impl Source) -> Result<bool> {
+        let reads: [&Reads; 2] = [&self.plan.reads, &self.node_plan.reads];
+        let scopes = reads.iter().flat_map(|reads| &reads.scopes);
+        let unread: Vec<_> =
+            scopes.filter(|it| self.asked.insert((*it).clone())).cloned().collect();
+        let observed = &mut self.replica.observed;
+        let mut is_news = !unread.is_empty();
+        if is_news {
+            source.fill(unread, observed).await;
+        }
+        // The controller goes on without these, and refuses the Services that need them.
+        let is_optional = |scope: &Scope| match scope {
+            Scope::PrivateLinks(_) => true,
+            Scope::PublicIps(group) => *group != self.settings.config.public_ip_group,
+            _ => false,
+        };
+        let failed =
+            observed.troubles.iter().filter(|(scope, it)| !(it.denied && is_optional(scope)));
+        let failed: Vec<_> =
+            failed.map(|(scope, it)| format!("cannot read {scope}: {}", it.message)).collect();
+        ensure!(failed.is_empty(), "{}", failed.join("; "));
+        // A doubt asks for a fresh read, and every listing here is one.
+        for doubt in reads.iter().flat_map(|reads| &reads.doubts) {
+            is_news |= !observed.troubles.contains_key(&doubt.scope)
+                && observed.confirmed.insert(doubt.clone());
+        }
+        Ok(is_news)
+    }
+
+    /// Does what the plans ask. Returns whether that was anything.
+    fn act(&mut self) -> Result<bool> {
+        self.memory.learn(&self.plan, self.now);
+        let mut written = BTreeSet::new();
+        for write in self.plan.writes.iter().chain(&self.node_plan.write) {
+            if written.insert(&write.resource) {
+                let services =
+                    || write.effect.services.iter().filter_map(|id| self.start.services.get(id));
+                let owner = |name: &str| {
+                    let namesake = services().find(|it| name.contains(it.id.as_str()));
+                    namesake.or(services().next()).map_or(name, |it| &it.key).to_owned()
+                };
+                self.replica.apply(write, &mut self.unassigned, owner)?;
+            }
+        }
+        Ok(!written.is_empty() | self.patch_services() | self.patch_nodes())
+    }
+
+    fn patch_services(&mut self) -> bool {
+        let mut is_news = false;
+        for (id, report) in &self.plan.services {
+            let Some(service) = self.cluster.services.get_mut(id) else { continue };
+            match &report.outcome {
+                Outcome::NeedsFinalizer => service.has_finalizer = true,
+                Outcome::Ready(addresses) if *addresses != service.reported => {
+                    service.reported.clone_from(addresses);
+                }
+                Outcome::Released => {
+                    self.cluster.services.remove(id);
+                    self.released.insert(id.clone(), report.clone());
+                }
+                _ => continue,
+            }
+            is_news = true;
+        }
+        is_news
+    }
+
+    fn patch_nodes(&mut self) -> bool {
+        let Some(hosts) = &mut self.hosts else { return false };
+        hosts.learn(&self.node_plan);
+        let mut is_news = false;
+        for (uid, edit) in &self.node_plan.edits {
+            let (name, node) = match hosts.edit(uid, edit) {
+                None => continue,
+                Some(Edited::Changed(node)) => {
+                    (node.name_any(), Some(Node::parse(node, &self.settings.config)))
+                }
+                Some(Edited::Deleted(node)) => (node.name_any(), None),
+            };
+            is_news = true;
+            if let Some(before) = self.cluster.nodes.remove(&name) {
+                let is_same = |it: &Node| {
+                    (&it.provider, &it.addresses) == (&before.provider, &before.addresses)
+                };
+                if !node.as_ref().is_some_and(is_same) {
+                    self.memory.node_left(&before, self.now);
+                }
+                self.cluster.nodes.extend(node.map(|node| (name, node)));
+            }
+        }
+        is_news
+    }
+
+    /// The Nodes at the start and at the end.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.start.nodes.values().chain(self.cluster.nodes.values())
+    }
+
+    pub fn report(&self, service: &ServiceId) -> Option<&Report> {
+        self.released.get(service).or(self.plan.services.get(service))
+    }
+}
