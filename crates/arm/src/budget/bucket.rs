@@ -6,6 +6,11 @@ use tokio::time::Instant;
 
 use super::limits::{Layer, Limit};
 
+/// In this time without a reply, other clients may have taken more than the margin.
+const STALE_AFTER: Duration = Duration::from_secs(2);
+/// Requests that get no reply must not hold up the others for long.
+const LONGEST_SCOUTING: Duration = Duration::from_secs(3);
+
 pub struct Bucket {
     limit: Limit,
     /// What would be left if nobody else used the bucket.
@@ -17,6 +22,9 @@ pub struct Bucket {
     taken: u64,
     /// Replies to this request and earlier ones have nothing new to say.
     heard: u64,
+    answered: Option<Instant>,
+    /// The requests sent since the count went stale: when the first left, and how many.
+    scouts: Option<(Instant, f64)>,
 }
 
 /// Which of a bucket's requests this was.
@@ -26,7 +34,17 @@ pub struct Ticket(u64);
 impl Bucket {
     pub fn new(limit: Limit, now: Instant) -> Self {
         let (own, reported) = (limit.size, limit.size);
-        Self { limit, own, reported, refilled: now, paused_until: now, taken: 0, heard: 0 }
+        Self {
+            limit,
+            own,
+            reported,
+            refilled: now,
+            paused_until: now,
+            taken: 0,
+            heard: 0,
+            answered: None,
+            scouts: None,
+        }
     }
 
     pub fn pause_left(&self, now: Instant) -> Duration {
@@ -42,8 +60,26 @@ impl Bucket {
         Duration::from_millis(millis as u64).max(self.pause_left(now))
     }
 
+    /// How long to wait for a reply, at most. On a stale count a burst risks only the margin, until
+    /// one of those requests shows what other clients have left.
+    pub fn wait_for_scouts(&self, now: Instant) -> Duration {
+        let sent = self.scouts.filter(|(_, count)| *count >= self.margin());
+        sent.map_or(Duration::ZERO, |(since, _)| {
+            (since + LONGEST_SCOUTING).saturating_duration_since(now)
+        })
+    }
+
+    /// A reply has come, with or without a count.
+    pub fn answered(&mut self, now: Instant) {
+        (self.answered, self.scouts) = (Some(now), None);
+    }
+
     pub fn take(&mut self, now: Instant) -> Ticket {
         self.refill(now);
+        let is_stale = self.answered.is_none_or(|answered| now >= answered + STALE_AFTER);
+        if is_stale && self.limit.layer == Layer::Subscription {
+            self.scouts.get_or_insert((now, 0.0)).1 += 1.0;
+        }
         if !self.limit.inferred || self.heard > 0 {
             self.own -= 1.0;
             self.reported -= 1.0;

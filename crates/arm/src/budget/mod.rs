@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use azure::config::Pacing;
-use tokio::sync::Mutex as Queue;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Mutex as Queue, Notify};
+use tokio::time::{Instant, timeout};
 
 use self::bucket::{Bucket, Ticket};
 pub use self::feedback::remaining_in_subscription;
@@ -27,8 +27,6 @@ use crate::target::Target;
 use crate::{Error, ErrorKind, Result, lock};
 
 const PAUSE_WITHOUT_HINT: Duration = Duration::from_secs(2);
-/// A reply can show more room than a waiter counted on.
-const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
@@ -56,6 +54,8 @@ struct Gate {
     /// One for each [`Class`], so that paused deletes do not block writes that share a bucket.
     queues: [Queue<()>; 3],
     background: Queue<()>,
+    /// A reply can show more room than a waiter counted on.
+    replies: Notify,
 }
 
 /// Leave to send one request.
@@ -139,7 +139,13 @@ impl Gates {
 impl Gate {
     fn new(limit: Limit, now: Instant) -> Self {
         let bucket = Mutex::new(Bucket::new(limit, now));
-        Self { limit, bucket, queues: Default::default(), background: Queue::default() }
+        Self {
+            limit,
+            bucket,
+            queues: Default::default(),
+            background: Queue::default(),
+            replies: Notify::new(),
+        }
     }
 
     fn is_short(&self, priority: Priority) -> bool {
@@ -148,7 +154,7 @@ impl Gate {
 
     async fn wait_for_room(&self, yielding: bool) -> Result<()> {
         loop {
-            let now = Instant::now();
+            let (now, reply) = (Instant::now(), self.replies.notified());
             let pause = lock(&self.bucket).pause_left(now);
             if pause > LONGEST_WAIT {
                 let (name, seconds) = (self.limit.name, pause.as_secs());
@@ -156,10 +162,11 @@ impl Gate {
                 return Err(Error::new(ErrorKind::Throttled, message).with_retry_after(pause));
             }
             let wait = lock(&self.bucket).wait(now, yielding);
+            let wait = wait.max(lock(&self.bucket).wait_for_scouts(now));
             if wait.is_zero() {
                 return Ok(());
             }
-            sleep(wait.min(RECHECK)).await;
+            timeout(wait, reply).await.ok();
         }
     }
 }
@@ -172,6 +179,8 @@ impl Permit {
             if let Some(remaining) = feedback::remaining(reply, gate.limit.layer, self.class) {
                 lock(&gate.bucket).hear(*ticket, remaining.into(), now);
             }
+            lock(&gate.bucket).answered(now);
+            gate.replies.notify_waiters();
         }
     }
 

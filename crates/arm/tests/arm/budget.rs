@@ -150,6 +150,36 @@ async fn a_burst_beside_a_greedy_client_stays_clear_of_429s() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_after_a_silence_first_learns_what_others_have_left() {
+    let latency = Duration::from_millis(300);
+    // After each silence the other client has left a third of the bucket.
+    let (mut left, mut last) = (66.0_f64, Duration::ZERO);
+    let fake = Fake::arm(move |seen| {
+        left = (left + (seen.at - last).as_secs_f64() * 10.0 / 3.0).min(66.0);
+        last = seen.at;
+        if left < 1.0 {
+            return throttled(1).after(latency);
+        }
+        left -= 1.0;
+        ok().header("x-ms-ratelimit-remaining-subscription-writes", left.floor()).after(latency)
+    });
+    let client = fake.client().await;
+    for bursts in 1..=2 {
+        try_join_all((0..150).map(|_| put(&client))).await.unwrap();
+        assert_eq!(fake.millis().len(), 150 * bursts, "some were throttled and sent again");
+        sleep(seconds(60)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_without_a_reply_hold_up_a_burst_only_briefly() {
+    let fake = Fake::arm(|_| ok().after(seconds(60)));
+    let client = fake.client().await;
+    try_join_all((0..40).map(|_| put(&client))).await.unwrap();
+    assert_eq!(fake.millis(), [[0; 20], [3000; 20]].concat());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_large_scale_set_does_not_delay_a_load_balancer() {
     let client = Fake::healthy().client().await;
     let updater = client.clone();
