@@ -33,6 +33,8 @@ pub struct Fleet {
     queue: Queue,
     writer: Writer,
     tasks: JoinSet<Completion>,
+    /// Those that the caller has yet to hear of.
+    landings: Vec<Landing>,
 }
 
 enum Completion {
@@ -81,6 +83,7 @@ impl Fleet {
             queue: Queue::default(),
             writer,
             tasks: JoinSet::new(),
+            landings: Vec::new(),
         }
     }
 
@@ -128,6 +131,8 @@ impl Fleet {
     }
 
     /// Returns when there is reason to plan again. It is safe to cancel.
+    ///
+    /// A write that succeeded changes no plan until a read shows it, so it is told with the next news.
     pub async fn changed(&mut self) -> Vec<Landing> {
         loop {
             self.start_reads();
@@ -139,9 +144,17 @@ impl Fleet {
                     let rest: Vec<_> = std::iter::from_fn(|| self.tasks.try_join_next()).collect();
                     // A task ends early only by a panic, and then its resource would wait for ever.
                     let done = [first].into_iter().chain(rest).map(|task| task.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
-                    return done.filter_map(|completion| self.absorb(completion)).collect();
+                    let mut is_news = false;
+                    for completion in done {
+                        is_news |= !matches!(completion, Completion::Write { result: Ok(()), .. });
+                        let landing = self.absorb(completion);
+                        self.landings.extend(landing);
+                    }
+                    if is_news {
+                        return std::mem::take(&mut self.landings);
+                    }
                 }
-                () = sleep_until(retry) => return Vec::new(),
+                () = sleep_until(retry) => return std::mem::take(&mut self.landings),
                 () = sleep_until(self.inventory.next_read()) => {}
             }
         }
