@@ -24,6 +24,7 @@ mod operations;
 mod providers;
 mod reads;
 mod render;
+mod rival;
 mod seeding;
 mod server;
 mod settings;
@@ -165,6 +166,10 @@ impl Sim {
 
     pub fn calls(&self) -> Vec<Call> {
         self.lock().calls.iter().cloned().collect()
+    }
+
+    pub fn call_count(&self) -> usize {
+        self.lock().calls.len()
     }
 
     pub fn clear_calls(&self) {

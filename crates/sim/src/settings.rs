@@ -16,6 +16,8 @@ pub struct Settings {
     pub retry_after: Option<Duration>,
     /// Whether Azure's request buckets apply.
     pub throttle: bool,
+    /// Without `throttle`, the calls that ARM's headers say are left, as in a subscription with larger buckets.
+    pub reported_room: Option<u32>,
     /// Whether a write cancels the operation that is running on its resource, instead of being refused.
     pub supersede: bool,
     /// Whether a machine that joins or leaves a backend pool moves the load balancer's ETag.
@@ -43,6 +45,7 @@ impl Default for Settings {
             durations: BTreeMap::new(),
             retry_after: None,
             throttle: true,
+            reported_room: None,
             supersede: false,
             members_move_etag: false,
             page_size: 1000,

@@ -6,17 +6,16 @@ use std::time::Duration;
 use http::Method;
 use serde_json::json;
 
-use crate::CallKind;
 use crate::azure::Azure;
 use crate::exchange::{Outcome, Refusal, Request};
-use crate::types;
+use crate::{CallKind, cluster, types};
 
 /// A token bucket's name and dimensions.
 #[derive(Clone, Copy)]
 pub struct Policy {
     name: &'static str,
-    size: f64,
-    per_second: f64,
+    pub size: f64,
+    pub per_second: f64,
 }
 
 impl Policy {
@@ -55,6 +54,24 @@ const COMPUTE_POLLS: ComputePolicies = (
     Some(Policy::per_minute("GetOperationResource", 45, 15)),
     Policy::per_minute("GetOperationSubscriptionMaximum", 15_000, 5000),
 );
+
+/// The buckets of ARM and Network that all callers with this identity share in the cluster's subscription.
+pub fn shared_buckets(principal: &str) -> [(Policy, String); 5] {
+    let subscription = format!("/subscriptions/{}", cluster::SUBSCRIPTION);
+    let arm = |[own, _]: [Policy; 2]| (own, own_scope(&subscription, principal));
+    let network = |policy| (policy, subscription.clone());
+    [
+        arm(ARM_READS),
+        arm(ARM_WRITES),
+        arm(ARM_DELETES),
+        network(NETWORK_READS),
+        network(NETWORK_WRITES),
+    ]
+}
+
+fn own_scope(subscription: &str, principal: &str) -> String {
+    format!("{subscription} {principal}")
+}
 
 /// The tokens in each bucket, and when they were counted.
 #[derive(Default)]
@@ -98,16 +115,17 @@ impl Azure {
         principal: &str,
         kind: CallKind,
     ) -> (Headers, Outcome) {
-        if !self.settings.throttle {
-            return (Vec::new(), Ok(()));
-        }
-        let (now, subscription) = (self.clock.now(), request.path.subscription().key().to_owned());
         let [own, global] = match request.method {
             Method::GET => ARM_READS,
             Method::DELETE => ARM_DELETES,
             _ => ARM_WRITES,
         };
-        let arm = [(own, format!("{subscription} {principal}")), (global, subscription.clone())];
+        if !self.settings.throttle {
+            let room = self.settings.reported_room.map(|room| (own.name, room.to_string()));
+            return (room.into_iter().collect(), Ok(()));
+        }
+        let (now, subscription) = (self.clock.now(), request.path.subscription().key().to_owned());
+        let arm = [(own, own_scope(&subscription, principal)), (global, subscription.clone())];
         let mut admitted = self.buckets.take(&arm, now).map_err(|(_, wait)| {
             let message = format!(
                 "Too many requests for {subscription}. Try again in {} seconds.",

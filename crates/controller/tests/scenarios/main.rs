@@ -11,6 +11,7 @@ mod bad_input;
 mod balancers;
 mod brake;
 mod compaction;
+mod costs;
 mod faults;
 mod fuzz_annotations;
 mod histories;

@@ -1,0 +1,157 @@
+//! What bursts, streams and slow writes cost, in calls and in simulated seconds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use lazuli_controller::Reconciler;
+use serde_json::{Value, json};
+use sim::CallKind::{self, Poll, Read, Write};
+use sim::cluster::{Cluster, network_id};
+use tokio::time::{Instant, sleep};
+
+use crate::rig::*;
+
+const TWO_THIRDS: f64 = 2.0 / 3.0;
+
+/// One Service is served, and Azure's buckets are full again.
+async fn serving_one(cluster: &Cluster, keys: Value) -> Rig {
+    let mut rig = Rig::of(cluster, keys).await;
+    rig.apply(service("old", &[80], &[]));
+    rig.settle().await;
+    rig.run_for(20 * SECOND).await;
+    rig.sim.clear_calls();
+    rig
+}
+
+async fn small() -> Rig {
+    serving_one(&Cluster::new().scale_set("pool", 3), json!({})).await
+}
+
+fn names(count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(|number| format!("new-{number}"))
+}
+
+/// The whole seconds that it takes to settle, and the writes and reads since the last time.
+async fn cost(rig: &mut Rig) -> (u64, usize, usize) {
+    let start = Instant::now();
+    rig.settle().await;
+    let cost = (start.elapsed().as_secs(), calls(rig, Write), calls(rig, Read));
+    assert_eq!(throttled(rig), 0);
+    rig.sim.clear_calls();
+    cost
+}
+
+fn calls(rig: &Rig, kind: CallKind) -> usize {
+    rig.sim.calls().iter().filter(|call| call.kind == kind).count()
+}
+
+fn throttled(rig: &Rig) -> usize {
+    rig.sim.calls().iter().filter(|call| call.status == 429).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_service_and_a_hundred_take_the_same_two_rounds() {
+    for count in [1, 100] {
+        let mut rig = small().await;
+        names(count).for_each(|name| rig.apply(service(&name, &[80], &[])));
+        let (seconds, writes, reads) = cost(&mut rig).await;
+        assert_eq!((seconds, writes), (2, count + 2));
+        assert!(reads <= 5, "{reads} reads");
+        rig.run_for(10 * SECOND).await;
+        names(count).for_each(|name| rig.delete(&name));
+        let (seconds, writes, reads) = cost(&mut rig).await;
+        assert_eq!((seconds, writes), (2, count + 2));
+        assert!(reads <= 12, "{reads} reads");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundred_machines_join_in_one_round_and_are_read_by_list() {
+    let mut rig = Rig::of(&Cluster::new().scale_set("pool", 100), json!({})).await;
+    rig.apply(service("web", &[80], &[]));
+    let (seconds, writes, reads) = cost(&mut rig).await;
+    assert_eq!(rig.members("kubernetes", "kubernetes").len(), 100);
+    assert_eq!((seconds, writes), (3, 104));
+    assert!(reads <= 15, "{reads} reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_reads_each_list_once_whatever_the_size() {
+    let by_address = json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"});
+    let mut rig = serving_one(&Cluster::new().scale_set("pool", 200), by_address).await;
+    names(30).for_each(|name| rig.apply(service(&name, &[80], &[])));
+    cost(&mut rig).await;
+    rig.restart().await;
+    let (seconds, writes, _) = cost(&mut rig).await;
+    assert_eq!((seconds, writes), (0, 0));
+    rig.restart().await;
+    rig.run_for(30 * SECOND).await;
+    let mut paths: Vec<_> =
+        rig.sim.calls().into_iter().filter(|it| it.kind == Read).map(|it| it.path).collect();
+    let reads = paths.len();
+    paths.sort();
+    paths.dedup();
+    assert!(reads == paths.len() && reads <= 5, "{reads} reads of {paths:#?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_stream_starves_nothing() {
+    let mut rig = small().await;
+    let (mut waiting, mut coming) = (BTreeMap::new(), names(60));
+    for _ in 0..100 {
+        if let Some(name) = coming.next() {
+            rig.apply(service(&name, &[80], &[]));
+            waiting.insert(name, Instant::now());
+        }
+        rig.run_for(SECOND / 5).await;
+        waiting.retain(|name, _| rig.address(name).is_empty());
+        assert!(waiting.values().all(|since| since.elapsed() < 4 * SECOND), "{waiting:#?}");
+    }
+    assert!(waiting.is_empty() && throttled(&rig) == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_of_ten_seconds_costs_five_polls() {
+    let mut rig = small().await;
+    rig.sim.configure(|settings| settings.write_duration = 10 * SECOND);
+    names(10).for_each(|name| rig.apply(service(&name, &[80], &[])));
+    assert!(rig.run_until(22 * SECOND, Rig::is_settled).await);
+    assert_eq!((calls(&rig, Write), calls(&rig, Poll)), (12, 12 * 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_beside_a_rival_completes_without_a_429() {
+    let mut rig = small().await;
+    // An instant reply would show the rival before the second request has left.
+    rig.sim.inject(sim::Fault::new(sim::Effect::SlowReply(Duration::from_millis(200))));
+    tokio::spawn(rig.sim.clone().compete("client", TWO_THIRDS));
+    sleep(SECOND).await;
+    names(100).for_each(|name| rig.apply(service(&name, &[80], &[])));
+    let (seconds, ..) = cost(&mut rig).await;
+    assert!(names(100).all(|name| rig.is_ready(&name)));
+    // The rival leaves 66 writes at once, and 10 in every 3 s.
+    assert!((11..30).contains(&seconds), "{seconds} s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn beside_a_rival_a_new_service_is_served_ahead_of_background_reads() {
+    let cluster = Cluster::new().scale_set("pool", 3);
+    let mut rig = Rig::of(&cluster, json!({})).await;
+    let arm = client(&rig.sim, &rig.settings.config).await;
+    rig.reconciler = Reconciler::new(rig.settings.clone(), arm.clone());
+    cluster.nodes().into_iter().for_each(|node| rig.set_node(node));
+    rig.apply(service("old", &[80], &[]));
+    rig.settle().await;
+
+    tokio::spawn(rig.sim.clone().compete("client", TWO_THIRDS));
+    let sweep = tokio::spawn(async move {
+        let (arm, path) = (arm.background(), network_id("routeTables/routes"));
+        try_join_all((0..500).map(|_| arm.get_at::<Value>(&path, &[]))).await
+    });
+    rig.run_for(20 * SECOND).await;
+    rig.apply(service("new", &[80], &[]));
+    assert_eq!(cost(&mut rig).await.0, 2);
+    assert!(!sweep.is_finished());
+    assert_eq!(sweep.await.unwrap().unwrap().len(), 500);
+}
