@@ -41,6 +41,13 @@ pub fn test(arguments: impl Iterator<Item = OsString>) -> Error {
     Error::from(command.exec()).context("starting cargo")
 }
 
+/// Becomes an optimised build of this program, in the same folder. It returns only if that cannot start.
+pub fn run_optimised(arguments: impl Iterator<Item = OsString>) -> Error {
+    let mut command = cargo();
+    command.args(["run", "--profile=soak", "--package=xtask", "--"]).args(arguments);
+    Error::from(command.current_dir(".").exec()).context("starting cargo")
+}
+
 fn cargo() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(crate::root());

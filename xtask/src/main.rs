@@ -32,14 +32,7 @@ enum Chore {
         arguments: Vec<OsString>,
     },
     /// Measure the controller against a simulated Azure
-    Bench {
-        /// Measure this controller instead of a release build of Lazuli
-        #[arg(long, value_name = "PATH")]
-        binary: Option<PathBuf>,
-        /// Run only the scenarios whose name contains this
-        #[arg(default_value = "", hide_default_value = true)]
-        filter: String,
-    },
+    Bench(bench::Options),
     /// Pack a release: an archive with the binary, its completions, the manual and the chart
     Dist {
         /// Pack this binary instead of a release build
@@ -70,9 +63,14 @@ async fn main() -> Result<()> {
         }
         // Read again as typed: clap drops a leading `--`, which cargo needs.
         Chore::Test { .. } => Err(cargo::test(std::env::args_os().skip(2))),
-        Chore::Bench { binary, filter } => {
-            let binary = binary.map_or_else(|| cargo::build(Profile::Release), Ok)?;
-            until_interrupted(bench::run(&binary, &filter)).await
+        // Unoptimised, the simulator would be most of what is measured.
+        Chore::Bench(_) if cfg!(debug_assertions) => {
+            Err(cargo::run_optimised(std::env::args_os().skip(1)))
+        }
+        Chore::Bench(options) => {
+            let binary =
+                options.binary.clone().map_or_else(|| cargo::build(Profile::Release), Ok)?;
+            until_interrupted(bench::run(&binary, &options)).await
         }
         Chore::Dist { binary, out } => {
             let binary = binary.map_or_else(|| cargo::build(Profile::Release), Ok)?;

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,6 +16,7 @@ pub struct Metrics {
     services: Family<Label, Gauge>,
     plans: Counter,
     held: Family<Label, Gauge>,
+    plan_durations: Histogram,
 }
 
 impl Default for Metrics {
@@ -28,6 +29,7 @@ impl Default for Metrics {
             services: Family::default(),
             plans: Counter::default(),
             held: Family::default(),
+            plan_durations: Histogram::new(exponential_buckets(0.001, 2.0, 11)),
         }
     }
 }
@@ -51,6 +53,11 @@ impl Metrics {
             "Plans made for the cluster's Services",
             self.plans.clone(),
         );
+        registry.register(
+            "lazuli_plan_duration_seconds",
+            "Time to make one such plan",
+            self.plan_durations.clone(),
+        );
     }
 
     pub(crate) fn finished(&self, request: &'static str, took: Duration) {
@@ -70,6 +77,13 @@ impl Metrics {
             (1.., 0) => tracing::info!(what, "the brake has let go"),
             _ => {}
         }
+    }
+
+    pub(crate) fn time_plan<T>(&self, plan: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let made = plan();
+        self.plan_durations.observe(started.elapsed().as_secs_f64());
+        made
     }
 
     pub(crate) fn planned(&self, services: impl IntoIterator<Item = (&'static str, usize)>) {

@@ -2,7 +2,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::{Request, header};
 use kube::client::Body;
 
@@ -103,6 +103,13 @@ impl Controller {
     /// The status and the body of a GET, sent with a bearer token or with none.
     pub async fn get(&self, path: &str, token: Option<&str>) -> Result<(u16, String)> {
         get(self.port, path, token).await
+    }
+
+    /// The value of a metric without labels, read with the API server's admin token.
+    pub async fn metric(&self, api: &ApiServer, name: &str) -> Result<f64> {
+        let (_, text) = self.get("/metrics", Some(api.admin_token())).await?;
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("there is no metric {name}"))?.parse()?)
     }
 
     pub async fn wait_until_ready(&mut self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -56,6 +57,17 @@ impl ApiServer {
             Ok(node)
         })
         .await
+    }
+
+    /// Reports, as a kubelet does, that nothing has changed.
+    pub async fn heartbeat(&self, name: &str) -> Result<()> {
+        // Stored in whole seconds, the present time would make most beats no change at all.
+        let time = Timestamp::from_second(fastrand::i64(0..1 << 31))?.to_string();
+        let patch =
+            json!({"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": time}]}});
+        let nodes = Api::<Node>::all(self.client());
+        nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await?;
+        Ok(())
     }
 
     /// Sets the condition `Ready` to `True`, `False` or `Unknown`.

@@ -2,6 +2,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -125,11 +126,27 @@ impl Process {
 
     /// Resident memory in bytes. Linux only.
     pub fn resident_bytes(&self) -> Result<u64> {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that has been resident at once, in bytes. Linux only.
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        self.memory("VmHWM:")
+    }
+
+    /// The time that all its threads have run, in user and kernel mode. Linux only.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("no process name")?;
+        let user_and_kernel = after_name.split(' ').skip(11).take(2);
+        user_and_kernel.map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+    }
+
+    fn memory(&self, field: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:"))
-            .context("no resident size")?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(field)).context("no resident size")?;
         Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
     }
 

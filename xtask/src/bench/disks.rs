@@ -1,8 +1,6 @@
 //! Attaches, asked for over CSI as the attacher would.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use disk::csi::controller_client::ControllerClient;
@@ -12,17 +10,15 @@ use disk::csi::{ControllerPublishVolumeRequest, CreateVolumeRequest, VolumeCapab
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
-use testkit::{DiskDriver, Process, World};
-use tokio::time::sleep;
+use testkit::DiskDriver;
 
-use super::settle;
-
-/// Long enough for ARM's bucket of reads to make up for the creates.
-const REFILL: Duration = Duration::from_secs(10);
+use super::trial::Trial;
 
 /// Creates `count` volumes. Then measures attaching them all at once, spread evenly over the Nodes.
-pub async fn attach(world: &World, binary: &Path, count: usize) -> Result<(Duration, Process)> {
-    let DiskDriver { process, channel } = world.start_disk_driver(binary, &[]).await?;
+pub async fn attach(trial: &mut Trial<'_>, count: usize) -> Result<()> {
+    let world = trial.world;
+    let DiskDriver { process, channel } = world.start_disk_driver(trial.binary, &[]).await?;
+    trial.adopt(process);
     let client = || ControllerClient::new(channel.clone());
     let capability = VolumeCapability {
         access_type: Some(AccessType::Mount(Default::default())),
@@ -35,11 +31,10 @@ pub async fn attach(world: &World, binary: &Path, count: usize) -> Result<(Durat
     };
     let volumes = try_join_all((0..count).map(create)).await?;
     let nodes = Api::<Node>::all(world.api.client()).list(&Default::default()).await?.items;
-    settle(&world.sim).await?;
-    sleep(REFILL).await;
+    trial.settle().await?;
+    trial.let_reads_refill().await;
 
-    world.sim.clear_calls();
-    let start = Instant::now();
+    trial.start_clock().await?;
     let requests = volumes.into_iter().zip(nodes.iter().cycle()).map(|(volume, node)| {
         ControllerPublishVolumeRequest {
             volume_id: volume.volume_id,
@@ -56,12 +51,12 @@ pub async fn attach(world: &World, binary: &Path, count: usize) -> Result<(Durat
         anyhow::Ok((node, context.remove("LUN")))
     };
     let places: BTreeSet<_> = try_join_all(requests.map(publish)).await?.into_iter().collect();
-    let took = start.elapsed();
+    trial.stop_clock();
     let attached = world.sim.dump().iter().filter(|it| it["managedBy"].is_string()).count();
     ensure!(
         (places.len(), attached) == (count, count),
         "{attached} disks are attached, at {} LUNs",
         places.len()
     );
-    Ok((took, process))
+    Ok(())
 }

@@ -1,86 +1,112 @@
 //! What a scenario cost.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use sim::{Call, CallKind};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Figure {
     Seconds,
     Writes,
     Reads,
     Polls,
-    Throttled,
+    ThrottledShare,
     Megabytes,
+    Cpu,
     Resident,
+    Plans,
+    PlanMillis,
 }
 
 impl Figure {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Seconds,
         Self::Writes,
         Self::Reads,
         Self::Polls,
-        Self::Throttled,
+        Self::ThrottledShare,
         Self::Megabytes,
+        Self::Cpu,
         Self::Resident,
+        Self::Plans,
+        Self::PlanMillis,
     ];
 
+    /// It is also the unit that follows a number.
     pub fn heading(self) -> &'static str {
         match self {
             Self::Seconds => "Seconds",
             Self::Writes => "Writes",
             Self::Reads => "Reads",
             Self::Polls => "Polls",
-            Self::Throttled => "429s",
-            Self::Megabytes => "MB moved",
-            Self::Resident => "MiB resident",
+            Self::ThrottledShare => "% 429",
+            Self::Megabytes => "MB",
+            Self::Cpu => "CPU-s",
+            Self::Resident => "MiB",
+            Self::Plans => "Plans",
+            Self::PlanMillis => "ms a plan",
         }
     }
 
-    fn decimals(self) -> usize {
-        match self {
-            Self::Seconds | Self::Megabytes => 2,
-            Self::Resident => 1,
-            Self::Writes | Self::Reads | Self::Polls | Self::Throttled => 0,
-        }
+    pub fn show(self, value: f64) -> String {
+        let decimals = match self {
+            Self::Seconds | Self::Megabytes | Self::Cpu if value < 10.0 => 2,
+            Self::Writes | Self::Reads | Self::Polls | Self::Plans => 0,
+            _ => 1,
+        };
+        format!("{value:.decimals$}")
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
-    pub took: Duration,
-    pub calls: Vec<Call>,
-    pub resident_bytes: u64,
+    figures: BTreeMap<Figure, f64>,
+    /// The time limit ended it, so each figure is only a lower bound.
+    pub is_cut_short: bool,
 }
 
 impl Measurement {
-    /// The figure, and its target if it has one.
-    pub fn cell(&self, figure: Figure, targets: &[(Figure, f64)]) -> String {
-        let value = self.value(figure);
-        let verdict = match targets.iter().find(|(of, _)| *of == figure) {
-            Some((_, most)) if value > *most => format!(" (MISSES {most})"),
-            Some((_, most)) => format!(" (within {most})"),
-            None => String::new(),
-        };
-        format!("{value:.*}{verdict}", figure.decimals())
+    pub fn of(calls: &[Call], is_cut_short: bool) -> Self {
+        let count =
+            |test: &dyn Fn(&Call) -> bool| calls.iter().filter(|it| test(it)).count() as f64;
+        let of_kind = |kind| count(&|call| call.kind == kind);
+        let bytes: usize = calls.iter().map(|call| call.request_bytes + call.response_bytes).sum();
+        let throttled = count(&|call| call.status == 429) / calls.len().max(1) as f64;
+        let figures = [
+            (Figure::Writes, of_kind(CallKind::Write)),
+            (Figure::Reads, of_kind(CallKind::Read)),
+            (Figure::Polls, of_kind(CallKind::Poll)),
+            (Figure::ThrottledShare, throttled * 100.0),
+            (Figure::Megabytes, bytes as f64 / 1e6),
+        ];
+        Self { figures: figures.into(), is_cut_short }
     }
 
-    fn value(&self, figure: Figure) -> f64 {
-        let of_kind = |kind| self.calls.iter().filter(|call| call.kind == kind).count() as f64;
-        match figure {
-            Figure::Seconds => self.took.as_secs_f64(),
-            Figure::Writes => of_kind(CallKind::Write),
-            Figure::Reads => of_kind(CallKind::Read),
-            Figure::Polls => of_kind(CallKind::Poll),
-            Figure::Throttled => self.calls.iter().filter(|call| call.status == 429).count() as f64,
-            Figure::Megabytes => {
-                self.calls
-                    .iter()
-                    .map(|call| call.request_bytes + call.response_bytes)
-                    .sum::<usize>() as f64
-                    / 1e6
-            }
-            Figure::Resident => self.resident_bytes as f64 / f64::from(1 << 20),
-        }
+    /// The time limit came while the process was still busy with its start.
+    pub fn never_started() -> Self {
+        Self { figures: BTreeMap::new(), is_cut_short: true }
+    }
+
+    pub fn has_started(&self) -> bool {
+        !self.figures.is_empty()
+    }
+
+    pub fn get(&self, figure: Figure) -> Option<f64> {
+        self.figures.get(&figure).copied()
+    }
+
+    pub fn set(&mut self, figure: Figure, value: Option<f64>) {
+        self.figures.extend(value.map(|value| (figure, value)));
+    }
+
+    /// Whether the figure is known to be at most `most`.
+    pub fn meets(&self, figure: Figure, most: f64) -> bool {
+        !self.is_cut_short && self.get(figure).is_some_and(|value| value <= most)
+    }
+
+    pub fn show(&self, figure: Figure) -> Option<String> {
+        let bound = if self.is_cut_short && figure == Figure::Seconds { "over " } else { "" };
+        Some(format!("{bound}{}", figure.show(self.get(figure)?)))
     }
 }

@@ -1,21 +1,19 @@
-//! The scenarios about node groups. Each returns the time it took and the process to weigh.
-
-use std::path::Path;
-use std::time::{Duration, Instant};
+//! The scenarios about node groups.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use sim::cluster::{Cluster, compute_id};
 use testkit::autoscaler::{Caller, node};
-use testkit::{Process, World, eventually_within};
+use testkit::eventually;
 
-use super::PATIENCE;
+use super::trial::Trial;
 
 const GROUPS: usize = 50;
 const INSTANCES: usize = 100;
 
 /// From the start of `lazuli autoscaler` to the end of its first loop, or else the `repeats` that follow it.
-pub async fn refresh(world: &World, binary: &Path, repeats: usize) -> Result<(Duration, Process)> {
+pub async fn refresh(trial: &mut Trial<'_>, repeats: usize) -> Result<()> {
+    let world = trial.world;
     let names: Vec<_> = (0..GROUPS).map(|number| format!("set{number}")).collect();
     let cluster = names.iter().fold(Cluster::new(), |all, name| all.scale_set(name, INSTANCES));
     world.sim.seed(cluster.resources())?;
@@ -24,23 +22,24 @@ pub async fn refresh(world: &World, binary: &Path, repeats: usize) -> Result<(Du
     let flags: Vec<_> = names.iter().map(|name| format!("--nodes=0:200:{name}")).collect();
     let flags: Vec<_> = flags.iter().map(String::as_str).collect();
 
-    let mut started = Instant::now();
-    let (process, port) = world.start_autoscaler(binary, &flags).await?;
+    trial.start_clock().await?;
+    let (process, port) = world.start_autoscaler(trial.binary, &flags).await?;
+    trial.adopt(process);
     let mut caller = Caller::new(port, None)?;
-    eventually_within(PATIENCE, "every group", async || {
+    eventually("every group", async || {
         ensure!(caller.groups().await?.len() == GROUPS, "some are unread");
         Ok(())
     })
     .await?;
     one_loop(&mut caller).await?;
     if repeats > 0 {
-        world.sim.clear_calls();
-        started = Instant::now();
+        trial.start_clock().await?;
     }
     for _ in 0..repeats {
         one_loop(&mut caller).await?;
     }
-    Ok((started.elapsed(), process))
+    trial.stop_clock();
+    Ok(())
 }
 
 /// The calls of one loop of cluster-autoscaler, which asks about every Node.

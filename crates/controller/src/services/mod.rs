@@ -116,7 +116,7 @@ impl Controller {
     }
 
     fn round(&mut self) {
-        let Round { mut plan, ready } = self.reconciler.plan();
+        let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan());
         if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {
             self.reconciler.send(&ready);
         } else if let Some(why) = self.locker.obstacle() {
