@@ -49,15 +49,25 @@ pub struct ResourceGroup {
 impl ResourceGroup {
     /// The path that lists this group's resources of one kind.
     pub fn collection(&self, kind: Kind) -> String {
-        let Self { subscription, name } = self;
-        let Kind { provider, collection } = kind;
-        format!(
-            "/subscriptions/{subscription}/resourceGroups/{name}/providers/{provider}/{collection}"
-        )
+        self.segments(kind).join("/")
     }
 
     pub fn resource(&self, kind: Kind, name: &str) -> ResourceId {
-        ResourceId(format!("{}/{name}", self.collection(kind)).into())
+        ResourceId([&self.collection(kind), name].join("/").into())
+    }
+
+    fn segments(&self, Kind { provider, collection }: Kind) -> [&str; TOP_LEVEL_SEGMENTS - 1] {
+        let Self { subscription, name } = self;
+        [
+            "",
+            "subscriptions",
+            subscription,
+            "resourceGroups",
+            name,
+            "providers",
+            provider,
+            collection,
+        ]
     }
 }
 
@@ -85,32 +95,38 @@ impl ResourceId {
 
     /// The last segment.
     pub fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
+        split_last(&self.0).1
     }
 
     pub fn group(&self) -> ResourceGroup {
-        ResourceGroup { subscription: self.segment(2).into(), name: self.segment(4).into() }
+        let [.., subscription, _, name] = self.first_segments::<5>();
+        ResourceGroup { subscription: subscription.into(), name: name.into() }
     }
 
     /// Whether this is a top-level resource of `kind`.
     pub fn is(&self, kind: Kind) -> bool {
-        self.is_under(kind) && self.0.split('/').count() == TOP_LEVEL_SEGMENTS
+        self.is_under(kind) && count_segments(&self.0) == TOP_LEVEL_SEGMENTS
     }
 
     /// Whether this is a resource of `kind` or one of its descendants.
     pub fn is_under(&self, kind: Kind) -> bool {
-        self.segment(6).eq_ignore_ascii_case(kind.provider)
-            && self.segment(7).eq_ignore_ascii_case(kind.collection)
+        let [.., provider, collection] = self.first_segments::<8>();
+        provider.eq_ignore_ascii_case(kind.provider)
+            && collection.eq_ignore_ascii_case(kind.collection)
     }
 
     pub fn child(&self, collection: &str, name: &str) -> Self {
-        Self(format!("{self}/{collection}/{name}").into())
+        Self([self.as_str(), collection, name].join("/").into())
     }
 
     /// The resource that holds this one; `None` at the top level.
     pub fn parent(&self) -> Option<Self> {
-        let parent = self.0.rsplitn(3, '/').nth(2)?;
-        (parent.split('/').count() >= TOP_LEVEL_SEGMENTS).then(|| Self(parent.into()))
+        self.parent_path().map(|parent| Self(parent.into()))
+    }
+
+    /// The name of [`ResourceId::parent`].
+    pub fn parent_name(&self) -> Option<&str> {
+        self.parent_path().map(|parent| split_last(parent).1)
     }
 
     pub fn is_inside(&self, ancestor: &Self) -> bool {
@@ -130,9 +146,32 @@ impl ResourceId {
         format!("azure://{}", segments.collect::<Vec<_>>().join("/"))
     }
 
-    fn segment(&self, index: usize) -> &str {
-        self.0.split('/').nth(index).unwrap_or_default()
+    fn parent_path(&self) -> Option<&str> {
+        Some(split_last(split_last(&self.0).0).0)
+            .filter(|it| count_segments(it) >= TOP_LEVEL_SEGMENTS)
     }
+
+    /// Those that it lacks are empty.
+    fn first_segments<const N: usize>(&self) -> [&str; N] {
+        let mut rest = self.as_str();
+        std::array::from_fn(|_| {
+            let end = rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len());
+            let segment = &rest[..end];
+            rest = rest.get(end + 1..).unwrap_or_default();
+            segment
+        })
+    }
+}
+
+// A plan takes IDs apart tens of thousands of times, and on short segments `str::split` is slow.
+fn split_last(path: &str) -> (&str, &str) {
+    path.bytes()
+        .rposition(|byte| byte == b'/')
+        .map_or(("", path), |at| (&path[..at], &path[at + 1..]))
+}
+
+fn count_segments(path: &str) -> usize {
+    path.bytes().filter(|byte| *byte == b'/').count() + 1
 }
 
 impl FromStr for ResourceId {
@@ -140,11 +179,11 @@ impl FromStr for ResourceId {
 
     fn from_str(text: &str) -> Result<Self, InvalidId> {
         let id = Self(text.into());
-        let count = text.split('/').count();
+        let (count, segments) = (count_segments(text), id.first_segments::<6>());
         let keywords = [(0, ""), (1, "subscriptions"), (3, "resourceGroups"), (5, "providers")];
         let well_formed = count >= TOP_LEVEL_SEGMENTS
             && count % 2 == 1
-            && keywords.iter().all(|(at, word)| id.segment(*at).eq_ignore_ascii_case(word))
+            && keywords.iter().all(|(at, word)| segments[*at].eq_ignore_ascii_case(word))
             && text.split('/').skip(1).all(|part| !matches!(part, "" | "." | ".."))
             && !text.contains(char::is_control);
         if well_formed { Ok(id) } else { Err(InvalidId(text.to_owned())) }
@@ -177,6 +216,7 @@ mod tests {
         assert!(balancer.is(Kind::LOAD_BALANCER) && !pool.is(Kind::LOAD_BALANCER));
         assert_eq!(pool.parent(), Some(balancer.clone()));
         assert_eq!(balancer.parent(), None);
+        assert_eq!((pool.parent_name(), balancer.parent_name()), (Some("lb"), None));
         assert_eq!(pool.short(), "loadBalancers/lb/backendAddressPools/p");
         assert_eq!(balancer.group().resource(Kind::LOAD_BALANCER, "lb"), balancer);
     }

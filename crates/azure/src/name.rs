@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The bytes that are compared in one step. Most of an ID is the same in all, and needs no folding.
+const STRIDE: usize = 16;
+
 /// Text that Azure matches without case: a name or an enum value. It keeps its spelling.
 #[derive(Clone, Default)]
 pub struct Name(Arc<str>);
@@ -16,17 +19,29 @@ impl Name {
     }
 
     pub fn has_prefix(&self, prefix: &str) -> bool {
-        self.0.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        self.0.get(..prefix.len()).is_some_and(|start| is_same(start, prefix))
     }
 
     pub fn without_suffix(&self, suffix: &str) -> Option<&str> {
         let (start, end) = self.0.split_at_checked(self.0.len().checked_sub(suffix.len())?)?;
         end.eq_ignore_ascii_case(suffix).then_some(start)
     }
+}
 
-    fn folded(&self) -> impl Iterator<Item = u8> {
-        self.0.bytes().map(|byte| byte.to_ascii_lowercase())
-    }
+/// From the end, where IDs differ.
+fn is_same(ours: &str, theirs: &str) -> bool {
+    let ((our_start, ours), (their_start, theirs)) =
+        (ours.as_bytes().as_rchunks::<STRIDE>(), theirs.as_bytes().as_rchunks::<STRIDE>());
+    ours.len() == theirs.len()
+        && our_start.len() == their_start.len()
+        && ours.iter().zip(theirs).rev().all(|(a, b)| a == b || folded(a) == folded(b))
+        && our_start.eq_ignore_ascii_case(their_start)
+}
+
+fn folded(bytes: &[u8; STRIDE]) -> [u8; STRIDE] {
+    let mut folded = *bytes;
+    folded.make_ascii_lowercase();
+    folded
 }
 
 impl From<&str> for Name {
@@ -51,7 +66,7 @@ impl Deref for Name {
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0 || self.0.eq_ignore_ascii_case(&other.0)
+        is_same(self, other)
     }
 }
 
@@ -59,23 +74,21 @@ impl Eq for Name {}
 
 impl PartialEq<str> for Name {
     fn eq(&self, other: &str) -> bool {
-        self.0.eq_ignore_ascii_case(other)
+        is_same(self, other)
     }
 }
 
 impl PartialEq<&str> for Name {
     fn eq(&self, other: &&str) -> bool {
-        self.0.eq_ignore_ascii_case(other)
+        is_same(self, other)
     }
 }
 
 impl Ord for Name {
     fn cmp(&self, other: &Self) -> Ordering {
-        // IDs share long prefixes, which need no folding.
-        const STRIDE: usize = 16;
         let (ours, theirs) = (self.0.as_bytes(), other.0.as_bytes());
-        let same = ours.chunks_exact(STRIDE).zip(theirs.chunks_exact(STRIDE));
-        let same = same.take_while(|(a, b)| a == b).count() * STRIDE;
+        let strides = ours.as_chunks::<STRIDE>().0.iter().zip(theirs.as_chunks::<STRIDE>().0);
+        let same = strides.take_while(|(a, b)| a == b).count() * STRIDE;
         let ours = ours[same..].iter().map(u8::to_ascii_lowercase);
         ours.cmp(theirs[same..].iter().map(u8::to_ascii_lowercase))
     }
@@ -89,7 +102,12 @@ impl PartialOrd for Name {
 
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.folded().collect::<Vec<u8>>().hash(state);
+        let (strides, end) = self.0.as_bytes().as_chunks::<STRIDE>();
+        strides.iter().for_each(|stride| state.write(&folded(stride)));
+        // No text has this byte, so it also marks the end.
+        let mut last = [0xff; STRIDE];
+        last[..end.len()].copy_from_slice(end);
+        state.write(&folded(&last));
     }
 }
 
@@ -132,6 +150,21 @@ mod tests {
         assert_eq!(names.iter().collect::<BTreeSet<_>>().len(), 2);
         assert!(names[2] < names[0]);
         assert_eq!(names[1].as_str(), "a-long-shared-prefix-WEB");
+    }
+
+    #[test]
+    fn a_difference_counts_at_every_place_and_length_and_case_at_none() {
+        for length in 1..3 * STRIDE {
+            let plain = Name::from("a".repeat(length));
+            assert_ne!(plain, Name::from("a".repeat(length + STRIDE)));
+            for at in 0..length {
+                let with =
+                    |letter| Name::from(format!("{}{letter}{}", &plain[..at], &plain[at + 1..]));
+                assert!(plain == with('A') && plain.cmp(&with('A')).is_eq());
+                assert!(plain != with('B') && plain < with('B'));
+                assert_eq!(HashSet::from([plain.clone(), with('A'), with('b')]).len(), 2);
+            }
+        }
     }
 
     #[test]

@@ -58,8 +58,8 @@ impl<'a> Machines<'a> {
     /// The name of a Node's scale set or availability set.
     pub fn set_name(&self, node: &Node) -> Step<Option<Name>> {
         let Some(id) = self.id_of(node)? else { return Ok(None) };
-        if let Some(set) = id.parent() {
-            return Ok(Some(set.name().into()));
+        if let Some(set) = id.parent_name() {
+            return Ok(Some(set.into()));
         }
         let Some(Vm { properties, .. }) = self.get(&id)? else { return Ok(None) };
         let set =

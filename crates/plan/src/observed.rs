@@ -1,9 +1,10 @@
 //! What is known of Azure, and a planner's window on it.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 
-use azure::model::State;
+use azure::model::{PublicIp, State};
 use azure::{Listing, Model, Resource, ResourceId, Scope};
 
 use crate::Effect;
@@ -64,11 +65,12 @@ pub(crate) fn refuse<T>(why: String) -> Step<T> {
 pub(crate) struct View<'a> {
     pub observed: &'a Observed,
     reads: RefCell<Reads>,
+    ips_by_address: OnceCell<HashMap<IpAddr, Vec<&'a PublicIp>>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(observed: &'a Observed) -> Self {
-        Self { observed, reads: RefCell::default() }
+        Self { observed, reads: RefCell::default(), ips_by_address: OnceCell::new() }
     }
 
     pub fn take_reads(&self) -> Reads {
@@ -106,6 +108,27 @@ impl<'a> View<'a> {
             .take_while(|(id, _)| id.is_inside(parent))
             .filter_map(|(_, it)| T::within(it))
             .collect())
+    }
+
+    /// Every public IP read so far.
+    pub fn public_ips(&self) -> impl Iterator<Item = &'a PublicIp> + use<'a> {
+        let lists =
+            self.observed.listings.iter().filter(|(it, _)| matches!(it, Scope::PublicIps(_)));
+        lists.flat_map(|(_, listing)| listing.values().filter_map(PublicIp::within))
+    }
+
+    /// Those of them with this address. A list that is out of date can make it more than one.
+    pub fn public_ips_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PublicIp> {
+        let index = self.ips_by_address.get_or_init(|| {
+            let mut index: HashMap<_, Vec<_>> = HashMap::new();
+            for (address, ip) in
+                self.public_ips().filter_map(|ip| Some((ip.properties.address()?, ip)))
+            {
+                index.entry(address).or_default().push(ip);
+            }
+            index
+        });
+        index.get(&address).into_iter().flatten().copied()
     }
 
     pub fn zones(&self) -> Step<&'a [String]> {

@@ -134,6 +134,11 @@ impl Process {
         self.memory("VmHWM:")
     }
 
+    /// The part of the resident memory that is no mapped file, in bytes. Linux only.
+    pub fn anonymous_bytes(&self) -> Result<u64> {
+        self.memory("RssAnon:")
+    }
+
     /// The time that all its threads have run, in user and kernel mode. Linux only.
     pub fn cpu_time(&self) -> Result<Duration> {
         const TICK: Duration = Duration::from_millis(10);

@@ -15,12 +15,13 @@ pub enum Figure {
     Megabytes,
     Cpu,
     Resident,
+    Anonymous,
     Plans,
     PlanMillis,
 }
 
 impl Figure {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Seconds,
         Self::Writes,
         Self::Reads,
@@ -29,11 +30,11 @@ impl Figure {
         Self::Megabytes,
         Self::Cpu,
         Self::Resident,
+        Self::Anonymous,
         Self::Plans,
         Self::PlanMillis,
     ];
 
-    /// It is also the unit that follows a number.
     pub fn heading(self) -> &'static str {
         match self {
             Self::Seconds => "Seconds",
@@ -44,6 +45,7 @@ impl Figure {
             Self::Megabytes => "MB",
             Self::Cpu => "CPU-s",
             Self::Resident => "MiB",
+            Self::Anonymous => "MiB data",
             Self::Plans => "Plans",
             Self::PlanMillis => "ms a plan",
         }

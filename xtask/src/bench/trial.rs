@@ -119,13 +119,16 @@ impl<'a> Trial<'a> {
     pub async fn finish(mut self, is_cut_short: bool) -> Result<Measurement> {
         self.hide_log()?;
         let Some(start) = self.start.take() else { return Ok(Measurement::never_started()) };
-        let peak = self.process()?.peak_resident_bytes()?;
+        let mebibytes = |bytes| Some(bytes as f64 / f64::from(1 << 20));
+        let (peak, anonymous) =
+            (self.process()?.peak_resident_bytes()?, self.process()?.anonymous_bytes()?);
         let mut measurement = Measurement::of(&self.world.sim.calls(), is_cut_short);
         let end = self.meters().await?;
         let took = self.took.or(is_cut_short.then(|| end.at - start.at));
         measurement.set(Figure::Seconds, took.map(|took| took.as_secs_f64()));
         measurement.set(Figure::Cpu, Some((end.cpu - start.cpu).as_secs_f64()));
-        measurement.set(Figure::Resident, Some(peak as f64 / f64::from(1 << 20)));
+        measurement.set(Figure::Resident, mebibytes(peak));
+        measurement.set(Figure::Anonymous, mebibytes(anonymous));
         if let Some((count, seconds)) = end.plans {
             let (count_before, seconds_before) = start.plans.unwrap_or_default();
             let (count, seconds) = (count - count_before, seconds - seconds_before);

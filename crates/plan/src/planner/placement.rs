@@ -18,11 +18,16 @@ pub struct Placer<'r, 'a> {
     /// The rules that this plan adds, so that a burst of Services is spread.
     added: BTreeMap<ResourceId, usize>,
     agent_sets: OnceCell<Step<BTreeSet<Name>>>,
+    /// The public and the internal load balancer of each entry in the configuration.
+    twins: Vec<(&'a BalancerConfig, [ResourceId; 2])>,
 }
 
 impl<'r, 'a> Placer<'r, 'a> {
     pub(super) fn new(round: &'r Round<'a>) -> Self {
-        Self { round, added: BTreeMap::new(), agent_sets: OnceCell::new() }
+        let ids =
+            |name| [false, true].map(|internal| names::balancer(round.settings, name, internal));
+        let twins = round.config.balancers.iter().map(|entry| (entry, ids(&entry.name))).collect();
+        Self { round, added: BTreeMap::new(), agent_sets: OnceCell::new(), twins }
     }
 
     /// `pinned_on` is the load balancer that already has an address that the Service is pinned to.
@@ -79,8 +84,13 @@ impl<'r, 'a> Placer<'r, 'a> {
         spec: &Spec,
         pinned_on: Option<&ResourceId>,
     ) -> Step<ResourceId> {
+        let entries = self.eligible(case, spec)?;
+        let twins = self
+            .twins
+            .iter()
+            .filter(|(entry, _)| entries.iter().any(|it| std::ptr::eq(*it, *entry)));
         let eligible: Vec<_> =
-            self.eligible(case, spec)?.iter().map(|entry| self.named(&entry.name, spec)).collect();
+            twins.map(|(_, ids)| ids[usize::from(spec.internal)].clone()).collect();
         if let Some(host) = pinned_on {
             if !eligible.contains(host) {
                 return refuse(format!(

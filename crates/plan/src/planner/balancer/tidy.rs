@@ -97,8 +97,7 @@ impl<'a> Draft<'_, 'a> {
         if left.is_empty() && case.target().is_some() {
             return seats;
         }
-        let known = public_ip::all_known(self.round);
-        let ips = known.filter(|ip| ip.properties.address().is_some_and(|it| left.contains(&it)));
+        let ips = left.iter().flat_map(|address| self.round.view.public_ips_at(*address));
         let ips = ips.map(|ip| &ip.id).chain(&footprint.pinned_ips).cloned();
         for anchor in ips.map(Anchor::Ip).chain(left.iter().copied().map(Anchor::Private)) {
             let held = anchor

@@ -1,5 +1,6 @@
 //! With several Standard load balancers, each Node serves one of them and its internal twin.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
@@ -36,21 +37,24 @@ fn assign<'a>(
     round: &Round<'a>,
     entries: &[&'a BalancerConfig],
 ) -> Step<BTreeMap<&'a Name, Vec<&'a Node>>> {
-    let present: BTreeMap<&Name, _> =
-        entries.iter().map(|entry| (&entry.name, present_addresses(round, &entry.name))).collect();
+    let present = LazyCell::new(|| -> BTreeMap<&Name, _> {
+        entries.iter().map(|entry| (&entry.name, present_addresses(round, &entry.name))).collect()
+    });
     let mut assigned: BTreeMap<&Name, Vec<&Node>> = BTreeMap::new();
     let mut newcomers = Vec::new();
     for node in joining(round) {
         let set = round.machines.set_name(node)?;
-        let primary = entries.iter().find(|entry| set.as_ref() == Some(&entry.primary_vm_set));
-        let candidates =
-            primary.map_or_else(|| by_selector(entries, node), |entry| vec![&entry.name]);
+        if let Some(primary) = entries.iter().find(|it| set.as_ref() == Some(&it.primary_vm_set)) {
+            assigned.entry(&primary.name).or_default().push(node);
+            continue;
+        }
+        let candidates = by_selector(entries, node);
         let is_in = |name: &&&Name| {
             present
                 .get(**name)
                 .is_some_and(|it| node.addresses.iter().any(|address| it.contains(address)))
         };
-        match candidates.iter().find(is_in).or(primary.and(candidates.first())) {
+        match candidates.iter().find(is_in) {
             Some(name) => assigned.entry(name).or_default().push(node),
             None => newcomers.push((node, candidates)),
         }

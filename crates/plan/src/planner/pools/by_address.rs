@@ -1,6 +1,7 @@
 //! Pools that list their Nodes' addresses. Members change by a write to the pool, because what a
 //! write to the load balancer does to them is not documented.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
@@ -13,44 +14,43 @@ use crate::observed::{Step, refuse};
 use crate::planner::Round;
 use crate::{Action, Precondition, Write};
 
-pub(super) fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
+fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
     pool.properties.members.iter().filter(|member| member.properties.address().is_some())
 }
 
 /// The members that the pool should have. Those that it has already stay as they are.
-pub(super) fn members(round: &Round<'_>, demand: &Demand<'_>) -> Step<Vec<PoolMember>> {
+pub(super) fn members<'a>(
+    round: &Round<'_>,
+    demand: &Demand<'a>,
+) -> Step<Vec<Cow<'a, PoolMember>>> {
     let present: Vec<&PoolMember> =
         demand.built.iter().flat_map(|(_, pool)| listed(pool)).collect();
     if demand.is_pre_configured {
-        return Ok(present.into_iter().cloned().collect());
+        return Ok(present.into_iter().map(Cow::Borrowed).collect());
     }
     let nodes = demand.wanted.as_ref().map_err(Clone::clone)?;
     let mut missing: BTreeMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(demand.family)?, &*node.name))).collect();
     // A Node that shows no address just now has not left.
     let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
-    let as_is = round
-        .cluster
-        .nodes
-        .values()
-        .filter(|node| node.membership == Membership::AsIs && !demand.is_local);
+    let all = (!demand.is_local).then_some(round.cluster.nodes.values()).into_iter().flatten();
+    let as_is = all.filter(|node| node.membership == Membership::AsIs);
     let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
     let stays = |member: &&&PoolMember| {
         member.properties.address().is_some_and(|address| {
             missing.remove(&address).is_some() || demand.kept.contains(&address)
         }) || left_in.contains(member.name.as_str())
     };
-    let mut members: Vec<PoolMember> =
-        present.iter().filter(stays).map(|member| (*member).clone()).collect();
+    let mut members: Vec<_> =
+        present.iter().filter(stays).map(|member| Cow::Borrowed(*member)).collect();
     members.extend(missing.into_iter().map(|(address, name)| {
-        PoolMember::new(
-            name.into(),
-            PoolMemberProperties { address: Some(address.to_string()), ..Default::default() },
-        )
+        let properties =
+            PoolMemberProperties { address: Some(address.to_string()), ..Default::default() };
+        Cow::Owned(PoolMember::new(name.into(), properties))
     }));
     // A single load balancer's pool may also carry the Nodes' outbound traffic.
     if members.is_empty() && round.config.balancers.is_empty() {
-        return Ok(present.into_iter().cloned().collect());
+        return Ok(present.into_iter().map(Cow::Borrowed).collect());
     }
     Ok(members)
 }
@@ -72,14 +72,16 @@ pub(super) fn fill<'a>(
         return Ok(());
     }
     attachments.empty_pool(&demand.id, pool)?;
-    let mut members = members(round, demand)?;
+    let members = members(round, demand)?;
+    let is_present = |member: &Cow<_>| matches!(member, Cow::Borrowed(_));
+    if members.iter().all(is_present) && members.len() == listed(pool).count() {
+        return Ok(());
+    }
+    let mut members: Vec<PoolMember> = members.into_iter().map(Cow::into_owned).collect();
     let names = |members: &mut dyn Iterator<Item = &PoolMember>| -> BTreeMap<_, _> {
         members.map(|member| (member.properties.address(), member.name.to_string())).collect()
     };
     let (before, after) = (names(&mut listed(pool)), names(&mut members.iter()));
-    if before == after {
-        return Ok(());
-    }
     let Some(vnet) = &round.config.vnet else {
         return refuse("vnetName must be set in the cloud configuration".into());
     };

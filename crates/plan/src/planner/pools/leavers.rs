@@ -1,5 +1,6 @@
 //! The members whose Nodes are excluded or gone, and which of them the brake keeps.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
@@ -9,7 +10,7 @@ use azure::{Model, ResourceId, Scope};
 
 use super::attachments::holder_of;
 use super::holder::Holder;
-use super::{Demand, PoolFindings, by_address};
+use super::{Demand, PoolFindings};
 use crate::Node;
 use crate::brake::{Census, Loss, Trace, set_of};
 use crate::node::Membership;
@@ -79,11 +80,12 @@ fn entries_without_nodes(
     pools: &[&Demand<'_>],
 ) -> Vec<(ResourceId, IpAddr, Loss)> {
     let nodes = &round.cluster.nodes;
-    let in_use: HashSet<_> = nodes.values().flat_map(|node| &node.addresses).collect();
-    let machines = std::cell::LazyCell::new(|| round.memory.pools.machines_by_address());
+    let in_use =
+        LazyCell::new(|| -> HashSet<_> { nodes.values().flat_map(|it| &it.addresses).collect() });
+    let machines = LazyCell::new(|| round.memory.pools.machines_by_address());
     let mut entries = Vec::new();
     for demand in pools {
-        let members = demand.built.iter().flat_map(|(_, pool)| by_address::listed(pool));
+        let members = demand.built.iter().flat_map(|(_, pool)| pool.properties.members.iter());
         let unnamed = members.filter(|member| !nodes.contains_key(member.name.as_str()));
         for address in
             unnamed.filter_map(|it| it.properties.address()).filter(|it| !in_use.contains(it))

@@ -1,5 +1,6 @@
 //! One write for each public IP, with what all of its Services ask of it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use azure::config::Sku;
@@ -105,9 +106,9 @@ struct User<'c, 'a> {
 fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
     let Some(first) = users.first() else { return };
     let (id, existing) = (&first.choice.id, first.choice.existing);
-    let Some(mut draft) =
-        first.case.pass(existing.cloned().map_or_else(|| new_ip(round, first), Ok))
-    else {
+    let start =
+        existing.map_or_else(|| new_ip(round, first).map(Cow::Owned), |ip| Ok(Cow::Borrowed(ip)));
+    let Some(mut draft) = first.case.pass(start) else {
         return users.iter().for_each(|user| user.case.wait("creating its public IP"));
     };
     let bound = existing.map(|ip| bound_services(round, ip)).unwrap_or_default();
@@ -125,16 +126,16 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
             user.case.set_back(label_taken(&other.case.service.key, &draft));
             continue;
         }
-        let mut changed = draft.clone();
+        let mut changed = PublicIp::clone(&draft);
         let Some(()) =
             user.case.pass(shape(round, &mut changed, user, is_managed.then_some(&tags)))
         else {
             continue;
         };
-        if (changed != draft || state == State::Failed)
+        if (changed != *draft || state == State::Failed)
             && user.case.pass(user.case.may_change(round, id)).is_some()
         {
-            draft = changed;
+            draft = Cow::Owned(changed);
             changing.push(user.case);
         }
     }
@@ -154,14 +155,14 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
         if let Some(pruned) =
             tags::merged(&draft.tags, &keep, &round.config.system_tags).filter(|_| is_allowed)
         {
-            draft.tags = Some(pruned);
+            draft.to_mut().tags = Some(pruned);
             changing = users.iter().map(|user| user.case).collect();
         }
     }
     match round.view.at_rest(&scope_of(id), id, state) {
         Ok(()) if changing.is_empty() => {}
         Ok(()) => {
-            let write = Write::put(scope_of(id), &draft, existing.is_some());
+            let write = Write::put(scope_of(id), &*draft, existing.is_some());
             round.write(write, changing);
         }
         Err(setback) => {

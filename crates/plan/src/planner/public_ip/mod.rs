@@ -46,13 +46,7 @@ pub(super) fn bound_services(round: &Round<'_>, ip: &PublicIp) -> Vec<Name> {
 
 /// Every public IP read so far. A group that no annotation names any more may still hold one of ours.
 pub(super) fn all_known<'a>(round: &Round<'a>) -> impl Iterator<Item = &'a PublicIp> + use<'a> {
-    let lists = round
-        .view
-        .observed
-        .listings
-        .iter()
-        .filter(|(scope, _)| matches!(scope, Scope::PublicIps(_)));
-    lists.flat_map(|(_, listing)| listing.values().filter_map(azure::Model::within))
+    round.view.public_ips()
 }
 
 pub(super) fn find<'a>(round: &Round<'a>, id: &ResourceId) -> Option<&'a PublicIp> {
@@ -88,8 +82,8 @@ pub(super) fn choose<'a>(
     let id = match source {
         Source::Named { name, .. } => group.resource(Kind::PUBLIC_IP, name),
         Source::Address { address, field } => {
-            let found =
-                view.list::<PublicIp>(&scope)?.find(|ip| ip.properties.address() == Some(*address));
+            view.list::<PublicIp>(&scope).map(drop)?;
+            let found = view.public_ips_at(*address).find(|ip| ip.id.group() == *group);
             found.map(|ip| ip.id.clone()).ok_or_else(|| {
                 let why = format!(
                     "{field}: no public IP in resource group {} has the address {address}",
