@@ -48,6 +48,13 @@ pub fn run_optimised(arguments: impl Iterator<Item = OsString>) -> Error {
     Error::from(command.current_dir(".").exec()).context("starting cargo")
 }
 
+/// Becomes the optimised simulation. It returns only if that cannot start.
+pub fn soak(arguments: Vec<OsString>) -> Error {
+    let mut command = cargo();
+    command.args(["run", "--profile=soak", "--package=lazuli-soak", "--"]).args(arguments);
+    Error::from(command.exec()).context("starting cargo")
+}
+
 fn cargo() -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(crate::root());

@@ -42,6 +42,12 @@ enum Chore {
         #[arg(long, value_name = "FOLDER")]
         out: Option<PathBuf>,
     },
+    /// Play random histories under faults, and check the promises. `soak --help` has the flags
+    #[command(disable_help_flag = true)]
+    Soak {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Fetch etcd, kube-apiserver, kubectl and Helm, and print their folder
     Servers,
 }
@@ -78,6 +84,7 @@ async fn main() -> Result<()> {
             println!("{}", dist::pack(&binary, &out)?.display());
             Ok(())
         }
+        Chore::Soak { arguments } => Err(cargo::soak(arguments)),
         Chore::Servers => {
             println!("{}", servers::fetch().await?.display());
             Ok(())

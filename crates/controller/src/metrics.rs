@@ -17,6 +17,10 @@ pub struct Metrics {
     plans: Counter,
     held: Family<Label, Gauge>,
     plan_durations: Histogram,
+    time_to_address: Histogram,
+    drift: Family<Label, Counter>,
+    drifted: Gauge,
+    orphans: Family<Label, Gauge>,
 }
 
 impl Default for Metrics {
@@ -30,6 +34,10 @@ impl Default for Metrics {
             plans: Counter::default(),
             held: Family::default(),
             plan_durations: Histogram::new(exponential_buckets(0.001, 2.0, 11)),
+            time_to_address: Histogram::new(exponential_buckets(0.5, 2.0, 12)),
+            drift: Family::default(),
+            drifted: Gauge::default(),
+            orphans: Family::default(),
         }
     }
 }
@@ -47,6 +55,26 @@ impl Metrics {
             self.failures.clone(),
         );
         registry.register("lazuli_brake_held", "Removals that the brake holds", self.held.clone());
+        registry.register(
+            "lazuli_time_to_address_seconds",
+            "Time from seeing a Service without an address until its status had one",
+            self.time_to_address.clone(),
+        );
+        registry.register("lazuli_drift", "Changes made outside Kubernetes", self.drift.clone());
+        // An alert on an increase needs the zero before it.
+        for action in ["repaired", "reported"] {
+            self.drift.get_or_create(&[("action", action)]).inc_by(0);
+        }
+        registry.register(
+            "lazuli_drifted_services",
+            "Services that differ in Azure from what they ask for",
+            self.drifted.clone(),
+        );
+        registry.register(
+            "lazuli_orphans",
+            "Parts in Azure of Services that no longer exist",
+            self.orphans.clone(),
+        );
         registry.register("lazuli_services", "Services by outcome", self.services.clone());
         registry.register(
             "lazuli_plans",
@@ -84,6 +112,22 @@ impl Metrics {
         let made = plan();
         self.plan_durations.observe(started.elapsed().as_secs_f64());
         made
+    }
+
+    pub(crate) fn got_address(&self, took: Duration) {
+        self.time_to_address.observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn drift(&self, action: &'static str) {
+        self.drift.get_or_create(&[("action", action)]).inc();
+    }
+
+    pub(crate) fn drifted(&self, services: usize) {
+        self.drifted.set(services as i64);
+    }
+
+    pub(crate) fn orphans(&self, kind: &'static str, count: usize) {
+        self.orphans.get_or_create(&[("kind", kind)]).set(count as i64);
     }
 
     pub(crate) fn planned(&self, services: impl IntoIterator<Item = (&'static str, usize)>) {

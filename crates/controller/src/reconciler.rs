@@ -3,16 +3,20 @@
 //! It knows nothing of the API server, so it also runs against a simulator on a paused clock.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use azure::ResourceId;
+use azure::{ResourceId, Scope};
 use fleet::{Fleet, Landing, now};
 use plan::{
-    Cluster, Memory, Node, Notice, Outcome, Plan, Policy, Refusal, Service, ServiceId, Settings,
-    Write,
+    Cluster, Drift, Memory, Node, Notice, Outcome, Plan, Policy, Precondition, Refusal, Service,
+    ServiceId, Settings, Write,
 };
 
 /// After this many refusals in a row, the cause is unlikely to be any one Service.
 const HOPELESS_REFUSALS: u32 = 24;
+
+/// With `--drift=off` Azure is still read now and then, for orphans.
+const SELDOM: Duration = Duration::from_secs(60 * 60);
 
 pub struct Reconciler {
     settings: Settings,
@@ -21,6 +25,7 @@ pub struct Reconciler {
     fleet: Fleet,
     /// Resources whose write under way carries a Service that has been edited since.
     overtaken: BTreeSet<ResourceId>,
+    awaits_records: bool,
 }
 
 /// A plan, and those of its writes that may go now.
@@ -38,12 +43,23 @@ impl Reconciler {
             memory: Memory::default(),
             fleet,
             overtaken: BTreeSet::new(),
+            awaits_records: false,
         }
     }
 
     pub fn with_policy(mut self, policy: Policy) -> Self {
         self.memory.policy = policy;
         self
+    }
+
+    /// For a caller that writes [`Service::wanted_conditions`]: no public IP is made in another
+    /// resource group before the Service's status names that group.
+    pub fn awaiting_records(self) -> Self {
+        Self { awaits_records: true, ..self }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.memory.policy
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -64,12 +80,9 @@ impl Reconciler {
         {
             service.reported = known.reported.clone();
         }
-        if !self
-            .cluster
-            .services
-            .get(&service.id)
-            .is_some_and(|known| known.asks_the_same(&service))
-        {
+        let known = self.cluster.services.get(&service.id);
+        if !known.is_some_and(|known| known.asks_the_same(&service)) {
+            known.into_iter().for_each(|known| self.memory.service_edited(&known.id));
             self.memory.holds.forget(&service.id);
             let pending = self.fleet.observed().pending.iter();
             let carrying = pending.filter(|(_, effect)| effect.services.contains(&service.id));
@@ -121,7 +134,15 @@ impl Reconciler {
             plan = self.plan_once();
         }
         self.memory.learn(&plan, now());
-        let ready = self.fleet.follow(&plan.reads, &plan.writes).into_iter().cloned().collect();
+        let ready = self.fleet.follow(&plan.reads, &plan.writes);
+        let ready = ready.into_iter().filter(|write| self.is_recorded(write)).cloned().collect();
+        let Policy { drift, drift_period, .. } = self.memory.policy;
+        let period = if drift == Drift::Off { drift_period.max(SELDOM) } else { drift_period };
+        for scope in
+            plan.reads.scopes.iter().filter(|it| !it.holds_machines() && **it != Scope::Zones)
+        {
+            self.fleet.read_every(scope, period);
+        }
         for (write, why) in
             plan.writes.iter().filter_map(|write| Some((write, self.fleet.obstacle(write)?)))
         {
@@ -142,7 +163,22 @@ impl Reconciler {
             plan.node_notices
                 .extend(write.effect.nodes.iter().map(|node| (node.clone(), notice.clone())));
         }
+        for report in plan.services.values_mut() {
+            if let Outcome::Refused(why) = &report.outcome {
+                report.code = self.fleet.code_in(why).map(String::from);
+            }
+        }
         Round { plan, ready }
+    }
+
+    fn is_recorded(&self, write: &Write) -> bool {
+        let Scope::PublicIps(group) = &write.effect.scope else { return true };
+        let mut services =
+            write.effect.services.iter().filter_map(|id| self.cluster.services.get(id));
+        !self.awaits_records
+            || write.precondition != Precondition::Absent
+            || *group == self.settings.config.public_ip_group
+            || services.all(|service| service.recorded_groups().contains(&group.name))
     }
 
     fn plan_once(&self) -> Plan {

@@ -11,6 +11,7 @@ mod reader;
 mod sizes;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -35,6 +36,8 @@ pub struct Fleet {
     tasks: JoinSet<Completion>,
     /// Those that the caller has yet to hear of.
     landings: Vec<Landing>,
+    /// The error codes that Azure has answered with.
+    codes: BTreeSet<String>,
 }
 
 enum Completion {
@@ -84,6 +87,7 @@ impl Fleet {
             writer,
             tasks: JoinSet::new(),
             landings: Vec::new(),
+            codes: BTreeSet::new(),
         }
     }
 
@@ -118,6 +122,12 @@ impl Fleet {
     /// Why a write is being held back, if its owner should hear of it.
     pub fn obstacle(&self, write: &Write) -> Option<&str> {
         self.queue.obstacle(write, now())
+    }
+
+    /// Azure's error code in a message that was made from one of its answers.
+    pub fn code_in(&self, message: &str) -> Option<&str> {
+        let mut words = message.split([' ', ':', ';']);
+        words.find_map(|word| self.codes.get(word)).map(String::as_str)
     }
 
     /// Whether a write is under way, or waits for the read that shows it.
@@ -172,6 +182,14 @@ impl Fleet {
     }
 
     fn absorb(&mut self, completion: Completion) -> Option<Landing> {
+        if let Completion::Read(_, Err(error)) | Completion::Write { result: Err(error), .. } =
+            &completion
+        {
+            // What a condition takes as its reason.
+            let is_word =
+                |it: &&str| it.len() <= 128 && it.bytes().all(|it| it.is_ascii_alphabetic());
+            self.codes.extend(error.code().filter(is_word).map(String::from));
+        }
         match completion {
             Completion::Read(read, result) => {
                 if let Err(error) = &result {

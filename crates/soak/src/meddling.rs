@@ -21,6 +21,7 @@ pub enum Meddling {
     AddSecurityRule,
     JoinOurSecurityRule,
     AddProbe,
+    AddFrontend,
     AddRoute,
     AttachDisk,
     /// Writes a resource back as it is, which may supersede a running operation.
@@ -33,10 +34,11 @@ pub enum Meddling {
 }
 
 impl Meddling {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::AddSecurityRule,
         Self::JoinOurSecurityRule,
         Self::AddProbe,
+        Self::AddFrontend,
         Self::AddRoute,
         Self::AttachDisk,
         Self::Rewrite,
@@ -51,7 +53,7 @@ impl Meddling {
     pub async fn act(self, world: &World, choice: usize) {
         let azure = world.sim.dump();
         let collections: &[&str] = match self {
-            Self::AddProbe | Self::DeleteOurRule => &["loadBalancers"],
+            Self::AddProbe | Self::AddFrontend | Self::DeleteOurRule => &["loadBalancers"],
             Self::AddRoute | Self::DeleteOurRoute => &["routeTables"],
             Self::AttachDisk => &["virtualMachines"],
             Self::Rewrite => &["loadBalancers", "networkSecurityGroups", "routeTables"],
@@ -86,6 +88,7 @@ impl Meddling {
     fn edit(self, resource: &mut Value, choice: usize, serial: u16) -> Option<()> {
         let name = format!("{THEIRS}-{serial}");
         let is_ours = |part: &Value| !text(&part["name"]).starts_with(THEIRS);
+        let is_internal = text(&resource["name"]).ends_with("-internal");
         let array = match self {
             Self::MarkFailed => {
                 resource["properties"]["provisioningState"] = "Failed".into();
@@ -93,6 +96,7 @@ impl Meddling {
             }
             Self::AttachDisk => &mut resource["properties"]["storageProfile"]["dataDisks"],
             Self::AddProbe => &mut resource["properties"]["probes"],
+            Self::AddFrontend => &mut resource["properties"]["frontendIPConfigurations"],
             Self::DeleteOurRule => &mut resource["properties"]["loadBalancingRules"],
             Self::AddRoute | Self::DeleteOurRoute => &mut resource["properties"]["routes"],
             _ => &mut resource["properties"]["securityRules"],
@@ -106,6 +110,15 @@ impl Meddling {
             Self::AddProbe => parts.push(json!({"name": name, "properties": {
                 "protocol": "Tcp", "port": 9000 + serial, "intervalInSeconds": 5, NOVEL_FIELD: 1,
             }})),
+            Self::AddFrontend if is_internal => parts.push(json!({"name": name, "properties": {
+                "subnet": {"id": network_id("virtualNetworks/vnet/subnets/ilb")},
+                "privateIPAllocationMethod": "Static", "privateIPAddress": format!("10.225.0.{}", 100 + serial),
+            }})),
+            Self::AddFrontend if parts.iter().all(is_ours) => {
+                let address = json!({"id": network_id(&format!("publicIPAddresses/{THEIRS}-spare"))});
+                parts.push(json!({"name": name, "properties": {"publicIPAddress": address}}));
+            }
+            Self::AddFrontend => {}
             Self::AddRoute => parts.push(json!({"name": name, "properties": {
                 "addressPrefix": format!("172.16.{serial}.0/24"), "nextHopType": "Internet",
             }})),
@@ -166,6 +179,7 @@ pub fn furnish(sim: &Sim) {
     let tags = json!({"k8s-azure-cluster-name": "other", "k8s-azure-service": "default/s0"});
     let addresses = [
         address(id("ip"), USERS_ADDRESS, json!({"team": "web"})),
+        address(id("spare"), "198.19.0.3", json!({})),
         address(id("other-cluster"), OTHER_CLUSTERS_ADDRESS, tags),
         address(id("elsewhere").replace("/rg/", "/ips/"), "198.19.0.2", json!({})),
     ];

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
-use plan::{Node, Service, ServiceId};
+use plan::{Node, Outcome, Plan, Service, ServiceId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -109,9 +109,10 @@ impl Intake {
         sighting: Sighting,
         reconciler: &mut Reconciler,
         reporter: &mut Reporter,
+        plan: &Plan,
     ) -> bool {
         match sighting {
-            Sighting::Services(change) => self.absorb_services(change, reconciler, reporter),
+            Sighting::Services(change) => self.absorb_services(change, reconciler, reporter, plan),
             Sighting::Nodes(change) => self.absorb_nodes(change, reconciler),
             Sighting::Slices(change) => self.absorb_slices(change, reconciler),
         }
@@ -122,13 +123,22 @@ impl Intake {
         change: Change<Box<(Service, ObjectReference)>>,
         reconciler: &mut Reconciler,
         reporter: &mut Reporter,
+        plan: &Plan,
     ) -> bool {
         let known = self.services.get_or_insert_default();
         let mut is_news = false;
         for (uid, seen) in change.against(known.keys()) {
             if let Some((service, reference)) = seen.map(|seen| *seen) {
                 let before = reconciler.cluster().services.get(&service.id);
-                is_news |= before != Some(&service);
+                let outcome = plan.services.get(&service.id).map(|report| &report.outcome);
+                is_news |= match (before, outcome) {
+                    (Some(before), Some(Outcome::Ready(addresses)))
+                        if service.is_echo_of(before, addresses) =>
+                    {
+                        false
+                    }
+                    _ => before != Some(&service),
+                };
                 reporter.track(
                     &service,
                     reference,

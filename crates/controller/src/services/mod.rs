@@ -3,6 +3,7 @@
 mod intake;
 mod locker;
 mod namespaces;
+mod orphans;
 mod patches;
 mod reporter;
 
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 use self::intake::Intake;
 use self::locker::{Locker, Turn};
 use self::namespaces::Namespaces;
+use self::orphans::Orphans;
 use self::reporter::Reporter;
 use crate::events::Events;
 use crate::watch::Change;
@@ -29,6 +31,7 @@ struct Controller {
     reporter: Reporter,
     locker: Locker,
     namespaces: Namespaces,
+    orphans: Orphans,
     metrics: Metrics,
     /// The latest plan, which is current unless `is_outdated`.
     plan: Plan,
@@ -48,11 +51,14 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         migrate_legacy_rules: context.options.migrate_legacy_rules,
     };
     let mut it = Controller {
-        reconciler: Reconciler::new(settings, context.arm.clone()).with_policy(policy),
+        reconciler: Reconciler::new(settings, context.arm.clone())
+            .with_policy(policy)
+            .awaiting_records(),
         intake: Intake::default(),
         reporter: Reporter::new(context.kube.clone(), events, context.metrics.clone()),
         locker: Locker::new(context.kube.clone()),
         namespaces: Namespaces::new(context.kube.clone()),
+        orphans: Orphans::default(),
         metrics: context.metrics.clone(),
         plan: Plan::default(),
         is_outdated: true,
@@ -60,7 +66,7 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
     };
     while !it.intake.is_synced() {
         let Some(sighting) = sightings.recv().await else { return };
-        it.intake.absorb(sighting, &mut it.reconciler, &mut it.reporter);
+        it.absorb(sighting);
     }
     context.ready.store(true, Ordering::Relaxed);
     tracing::info!(
@@ -71,7 +77,7 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
 
     loop {
         while let Ok(sighting) = sightings.try_recv() {
-            it.is_outdated |= it.intake.absorb(sighting, &mut it.reconciler, &mut it.reporter);
+            it.is_outdated |= it.absorb(sighting);
         }
         if std::mem::take(&mut it.is_outdated) {
             it.round();
@@ -84,12 +90,16 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
 }
 
 impl Controller {
+    fn absorb(&mut self, sighting: intake::Sighting) -> bool {
+        self.intake.absorb(sighting, &mut self.reconciler, &mut self.reporter, &self.plan)
+    }
+
     /// Returns whether there is anything to plan or to report.
     async fn wait(&mut self, sightings: &mut UnboundedReceiver<intake::Sighting>) -> bool {
         tokio::select! {
             Some(sighting) = sightings.recv() => {
                 let is_service = matches!(sighting, intake::Sighting::Services(_));
-                self.is_outdated = self.intake.absorb(sighting, &mut self.reconciler, &mut self.reporter);
+                self.is_outdated = self.absorb(sighting);
                 return self.is_outdated || is_service;
             }
             landings = self.reconciler.changed() => {
@@ -140,6 +150,8 @@ impl Controller {
             ("refused", refused),
             ("waiting", plan.services.len() - ready - refused),
         ]);
+        self.metrics.drifted(plan.services.values().filter(|it| !it.drift.is_empty()).count());
+        self.orphans.report(&plan.orphans, self.reconciler.policy(), &self.metrics);
         let is_settled = plan.writes.is_empty() && !self.reconciler.is_writing();
         if let Some((since, latest)) = self.hosts_changing.take_if(|_| is_settled) {
             self.metrics.finished(UPDATE, fleet::now() - since);

@@ -10,7 +10,7 @@ use plan::{Cluster, Notice, Outcome, Plan, Report, Service, ServiceId};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::patches::{self, Change};
+use super::patches::Change;
 use crate::Metrics;
 use crate::events::Events;
 
@@ -19,6 +19,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// The API server drops an Event after an hour, so a lasting problem is told again before then.
 const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
+/// A shorter wait is not worth a write to the Service.
+const OVERDUE_AFTER: Duration = Duration::from_secs(20);
 
 const ENSURE: &str = "services_ensure_loadbalancer";
 const DELETE: &str = "services_ensure_loadbalancer_deleted";
@@ -37,6 +39,13 @@ struct Record {
     reference: ObjectReference,
     progress: Progress,
     warned: BTreeMap<Notice, Instant>,
+    /// When it was first seen without an address, until it has one.
+    without_address: Option<Instant>,
+    /// When its present wait is overdue.
+    overdue: Option<Instant>,
+    /// The resources that are being repaired, and those whose drift has been reported.
+    repairing: BTreeSet<String>,
+    drift: BTreeSet<String>,
     patch: Patching,
     failures: u32,
 }
@@ -84,10 +93,20 @@ impl Reporter {
             reference: ObjectReference::default(),
             progress: if is_served { Progress::Unknown } else { Progress::Edited(now()) },
             warned: BTreeMap::new(),
+            without_address: None,
+            overdue: None,
+            repairing: BTreeSet::new(),
+            drift: BTreeSet::new(),
             patch: Patching::Idle,
             failures: 0,
         });
         record.reference = reference;
+        if service.reported.is_empty() {
+            record.without_address.get_or_insert_with(now);
+        } else if let Some(since) = record.without_address.take().filter(|_| !service.is_leaving())
+        {
+            self.metrics.got_address(now() - since);
+        }
         if is_edited {
             record.progress = Progress::Edited(now());
             record.warned.clear();
@@ -110,8 +129,13 @@ impl Reporter {
             else {
                 continue;
             };
-            let change = wanted_change(service, &report.outcome);
-            record.tell(&self.events, &self.metrics, service, report, change.is_some());
+            let is_waiting = matches!(report.outcome, Outcome::Waiting(_));
+            record.overdue = is_waiting.then(|| record.overdue.unwrap_or(now() + OVERDUE_AFTER));
+            let change =
+                Change::wanted(service, report, record.overdue.is_some_and(|at| at <= now()));
+            let is_unwritten = change.as_ref().is_some_and(Change::is_essential);
+            record.tell(&self.events, &self.metrics, service, report, is_unwritten);
+            record.tell_of_drift(&self.events, &self.metrics, report);
             if let Some(change) = change.filter(|_| record.may_patch()) {
                 record.patch =
                     Patching::Sending { version: record.reference.resource_version.clone() };
@@ -119,7 +143,7 @@ impl Reporter {
                     (self.client.clone(), self.turns.clone(), id.clone(), record.reference.clone());
                 self.patches.spawn(async move {
                     let _turn = turns.acquire().await;
-                    (id, patches::apply(client, &reference, &change).await)
+                    (id, change.apply(client, &reference).await)
                 });
             }
         }
@@ -152,29 +176,17 @@ impl Reporter {
     /// Returns when it is time to report again. It is safe to cancel.
     pub async fn changed(&mut self) {
         let retries = self.records.values().filter_map(|record| match record.patch {
-            Patching::RetryAt(time) => Some(time).filter(|time| *time > now()),
-            _ => None,
+            Patching::RetryAt(time) => Some(time),
+            _ => record.overdue,
         });
-        let retry = retries.min();
+        let now = now();
+        let retry = retries.filter(|time| *time > now).min();
         tokio::select! {
             Some(Ok((id, result))) = self.patches.join_next() => {
                 self.records.entry(id).and_modify(|record| record.patched(&self.events, result));
             }
             () = fleet::sleep_until(retry) => {}
         }
-    }
-}
-
-fn wanted_change(service: &Service, outcome: &Outcome) -> Option<Change> {
-    match outcome {
-        Outcome::NeedsFinalizer if !service.has_finalizer => Some(Change::AddFinalizer),
-        Outcome::Released if service.has_finalizer => Some(Change::RemoveFinalizer),
-        Outcome::Ready(addresses)
-            if BTreeSet::from_iter(addresses) != BTreeSet::from_iter(&service.reported) =>
-        {
-            Some(Change::SetAddresses(addresses.clone()))
-        }
-        _ => None,
     }
 }
 
@@ -239,7 +251,13 @@ impl Record {
         }
         let finished = match &report.outcome {
             Outcome::Refused(why) => {
-                if self.warn(events, Notice { reason: failed, message: why.clone() }) {
+                // Azure's messages carry times and request IDs, which make no error a new one.
+                let has_code = |notice: &Notice| {
+                    report.code.as_ref().is_some_and(|it| notice.message.contains(it))
+                };
+                let is_repeat = self.warned.keys().any(|it| it.reason == failed && has_code(it));
+                if !is_repeat && self.warn(events, Notice { reason: failed, message: why.clone() })
+                {
                     metrics.failed(request);
                 }
                 if !matches!(self.progress, Progress::Announced(_)) {
@@ -259,6 +277,30 @@ impl Record {
         }
         if !matches!(self.progress, Progress::Done(_)) {
             self.progress = Progress::Done(now());
+        }
+    }
+
+    fn tell_of_drift(&mut self, events: &Events, metrics: &Metrics, report: &Report) {
+        if !matches!(report.outcome, Outcome::Ready(_)) {
+            return self.repairing.extend(report.drift.iter().cloned());
+        }
+        let repaired = std::mem::take(&mut self.repairing);
+        if let Some(drift) = report.describe_drift() {
+            let message = format!("{drift}; left as it is, since repair is off or paused");
+            self.warn(events, Notice { reason: "DriftDetected", message });
+            if !report.drift.is_subset(&self.drift) {
+                metrics.drift("reported");
+            }
+        } else if !repaired.is_empty() {
+            let resources = Vec::from_iter(repaired).join(", ");
+            let message = format!("put back what was changed outside Kubernetes: {resources}");
+            events.warning(&self.reference, "DriftRepaired", &message);
+            metrics.drift("repaired");
+        }
+        if self.drift != report.drift {
+            let is_over = report.drift.is_empty();
+            self.warned.retain(|notice, _| !(is_over && notice.reason == "DriftDetected"));
+            self.drift = report.drift.clone();
         }
     }
 

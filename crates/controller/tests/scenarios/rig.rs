@@ -7,7 +7,7 @@ use std::time::Duration;
 use lazuli_controller::Reconciler;
 use plan::service::FINALIZER;
 use plan::service::annotation::PREFIX;
-use plan::{Node, Outcome, Plan, Service, ServiceId, Settings};
+use plan::{Node, Outcome, Plan, Policy, Service, ServiceId, Settings};
 use serde_json::{Value, json};
 use sim::cluster::{Cluster, cloud_config, network_id};
 use sim::{CallKind, Sim};
@@ -32,6 +32,7 @@ pub struct Rig {
     pub promises: Promises,
     /// Kill and restart the controller right after each batch of writes has left.
     pub is_fragile: bool,
+    policy: Policy,
     services: BTreeMap<String, Value>,
     nodes: BTreeMap<String, Value>,
     created: u32,
@@ -151,6 +152,7 @@ impl Rig {
             settings,
             plan: Plan::default(),
             is_fragile: false,
+            policy: Policy::default(),
             services: BTreeMap::new(),
             nodes: BTreeMap::new(),
             created: 0,
@@ -160,9 +162,14 @@ impl Rig {
     }
 
     pub async fn restart(&mut self) {
-        self.reconciler = reconciler(&self.sim, &self.settings).await;
+        self.reconciler = reconciler(&self.sim, &self.settings).await.with_policy(self.policy);
         self.nodes.clone().into_values().for_each(|node| self.set_node(node));
         self.services.clone().into_values().for_each(|service| self.store(service));
+    }
+
+    pub async fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.restart().await;
     }
 
     pub async fn reconfigure(&mut self, keys: Value) {
@@ -269,9 +276,21 @@ impl Rig {
                 Some(Outcome::Ready(addresses)) => {
                     let ingress: Vec<_> =
                         addresses.iter().map(|address| json!({"ip": address})).collect();
-                    service["status"] = json!({"loadBalancer": {"ingress": ingress}});
+                    service["status"]["loadBalancer"] = json!({"ingress": ingress});
                 }
                 _ => {}
+            }
+            let id = self.id(&name);
+            let parsed = self.reconciler.cluster().services.get(&id);
+            if let Some((parsed, report)) = parsed.zip(self.plan.services.get(&id)) {
+                let conditions = parsed.wanted_conditions(report, false).into_iter().map(|it| {
+                    let status = if it.is_true { "True" } else { "False" };
+                    json!({
+                        "type": it.kind, "status": status, "reason": it.reason, "message": it.message,
+                        "lastTransitionTime": "2030-01-01T00:00:00Z",
+                    })
+                });
+                service["status"]["conditions"] = conditions.collect();
             }
             if service != before {
                 self.store(service);

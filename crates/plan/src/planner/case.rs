@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use azure::{Kind, ResourceId, Scope};
+use azure::{Kind, Name, ResourceGroup, ResourceId, Scope};
 
 use super::built::Holding;
 use super::target::Target;
@@ -18,6 +18,11 @@ pub struct Case<'a> {
     pub stance: Stance<'a>,
     /// The resources with an unconfirmed write on its behalf.
     pub pending: Vec<&'a ResourceId>,
+    /// It has drifted, and is kept exactly as it is.
+    pub is_paused: bool,
+    /// Azure once confirmed what it now asks for, so any difference is drift.
+    was_served: bool,
+    drift: RefCell<BTreeSet<String>>,
     setback: RefCell<Option<Setback>>,
     notices: RefCell<Vec<Notice>>,
 }
@@ -31,14 +36,15 @@ pub enum Stance<'a> {
 
 impl<'a> Case<'a> {
     /// The cluster's Services, oldest first.
-    pub(super) fn all(round: &Round<'a>) -> Vec<Self> {
+    pub(super) fn all(round: &Round<'a>, stand_ins: &'a [Service]) -> Vec<Self> {
         let mut holdings: Vec<_> =
             round.balancers.iter().map(|balancer| balancer.holdings()).collect();
         let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::new();
         for (id, effect) in &round.view.observed.pending {
             effect.services.iter().for_each(|service| pending.entry(service).or_default().push(id));
         }
-        let mut services: Vec<&Service> = round.cluster.services.values().collect();
+        let mut services: Vec<&Service> =
+            round.cluster.services.values().chain(stand_ins).collect();
         services.sort_by_key(|service| (service.created, &service.key));
         let case = |service: &'a Service| Self {
             service,
@@ -48,6 +54,9 @@ impl<'a> Case<'a> {
                 .collect(),
             stance: Stance::Keep,
             pending: pending.remove(&service.id).unwrap_or_default(),
+            is_paused: round.paused.contains(&service.id),
+            was_served: service.was_served() && !round.memory.edited.contains(&service.id),
+            drift: RefCell::default(),
             setback: RefCell::default(),
             notices: RefCell::new(service.notices.clone()),
         };
@@ -110,6 +119,30 @@ impl<'a> Case<'a> {
         scopes
     }
 
+    /// The lists in which an earlier version of it may have left one.
+    pub(super) fn former_ip_scopes(&self, round: &Round<'_>) -> impl Iterator<Item = Scope> {
+        let subscription = &round.config.public_ip_group.subscription;
+        let group = |name| ResourceGroup { subscription: subscription.clone(), name };
+        self.service.recorded_groups().into_iter().map(group).map(Scope::PublicIps)
+    }
+
+    /// The groups to record. A former one is forgotten once the Service is ready, and so has let go of its IPs there.
+    fn groups(&self, round: &Round<'_>, is_done: bool) -> BTreeSet<Name> {
+        let former = self.former_ip_scopes(round).filter(|_| !is_done);
+        let name = |scope| match scope {
+            Scope::PublicIps(group) if group != round.config.public_ip_group => Some(group.name),
+            _ => None,
+        };
+        self.ip_scopes(round).into_iter().chain(former).filter_map(name).collect()
+    }
+
+    /// Notes that Azure does not have, in this resource, what the Service asks for.
+    pub fn differs_in(&self, resource: &ResourceId) {
+        if self.was_served {
+            self.drift.borrow_mut().insert(resource.short().into());
+        }
+    }
+
     /// Marks the Service as not done. The first refusal is what its owner hears of.
     pub fn set_back(&self, setback: Setback) {
         let mut known = self.setback.borrow_mut();
@@ -164,6 +197,7 @@ impl<'a> Case<'a> {
             _ if !self.service.has_finalizer && !self.service.is_leaving() => {
                 Outcome::NeedsFinalizer
             }
+            _ if self.is_paused => Outcome::Ready(self.service.reported.clone()),
             (Some(Setback::Refuse(why)), _) => Outcome::Refused(why),
             (Some(Setback::Wait(why)), _) => Outcome::Waiting(why),
             (None, Stance::Serve(target)) => {
@@ -180,6 +214,8 @@ impl<'a> Case<'a> {
         };
         let is_done = matches!(outcome, Outcome::Ready(_) | Outcome::Released);
         let addresses = if is_done { Vec::new() } else { self.addresses(round).collect() };
-        Report { outcome, notices: self.notices.take(), addresses }
+        let groups = self.groups(round, is_done && !self.is_paused);
+        let (notices, drift) = (self.notices.take(), self.drift.take());
+        Report { outcome, notices, code: None, drift, groups, addresses }
     }
 }

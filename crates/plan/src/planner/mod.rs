@@ -9,6 +9,7 @@ mod built;
 mod case;
 mod frontend;
 mod names;
+mod orphans;
 mod placement;
 mod pools;
 mod private_link;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 use azure::config::Sku;
 use azure::model::LoadBalancer;
-use azure::{Config, ResourceId, Scope};
+use azure::{Config, Name, ResourceId, Scope};
 
 use self::built::Balancer;
 use self::case::Case;
@@ -32,7 +33,9 @@ pub(crate) use self::pools::PoolMemory;
 use self::pools::{Attachments, PoolFindings, Pools};
 use crate::machine::Machines;
 use crate::observed::{Step, View};
-use crate::{Labels, Memory, Node, Notice, Observed, Orphan, Reads, Service, ServiceId, Write};
+use crate::{
+    Drift, Labels, Memory, Node, Notice, Observed, Orphan, Reads, Service, ServiceId, Write,
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -80,8 +83,21 @@ impl Plan {
 pub struct Report {
     pub outcome: Outcome,
     pub notices: Vec<Notice>,
+    /// Azure's code for the error behind a refusal. The planner leaves it to its caller.
+    pub code: Option<String>,
+    /// The resources that differ from what was once confirmed. If it is ready all the same, they are left so.
+    pub drift: BTreeSet<String>,
+    /// The resource groups, besides the cluster's, in which it may have public IPs.
+    pub(crate) groups: BTreeSet<Name>,
     /// What it has while it is unfinished.
     pub(crate) addresses: Vec<IpAddr>,
+}
+
+impl Report {
+    pub fn describe_drift(&self) -> Option<String> {
+        let resources = self.drift.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        (!resources.is_empty()).then(|| format!("changed outside Kubernetes: {resources}"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,20 +121,47 @@ struct Round<'a> {
     view: &'a View<'a>,
     machines: Machines<'a>,
     balancers: &'a [Balancer<'a>],
+    /// The Services whose drift is left as it is.
+    paused: &'a BTreeSet<&'a ServiceId>,
     plan: RefCell<Plan>,
 }
 
 pub fn plan(settings: &Settings, cluster: &Cluster, observed: &Observed, memory: &Memory) -> Plan {
-    if cluster.services.is_empty() {
-        return Plan::default();
+    let repairing = plan_but_for(&BTreeSet::new(), settings, cluster, observed, memory);
+    let is_paused = |id: &&ServiceId| {
+        memory.policy.drift != Drift::Repair
+            || cluster.services.get(id).is_some_and(|it| it.is_paused)
+    };
+    let drifted = repairing.services.iter().filter(|(_, report)| !report.drift.is_empty());
+    let paused: BTreeSet<_> = drifted.clone().map(|(id, _)| id).filter(is_paused).collect();
+    if paused.is_empty() {
+        return repairing;
     }
+    let mut plan = plan_but_for(&paused, settings, cluster, observed, memory);
+    for (id, found) in drifted.filter(|_| memory.policy.drift != Drift::Off) {
+        plan.services.entry(id.clone()).and_modify(|report| report.drift = found.drift.clone());
+    }
+    // Without these the drift could not be seen again.
+    plan.reads.scopes.extend(repairing.reads.scopes.iter().cloned());
+    plan.reads.doubts.extend(repairing.reads.doubts.iter().cloned());
+    plan.namespaces.extend(repairing.namespaces.iter().cloned());
+    plan
+}
+
+fn plan_but_for(
+    paused: &BTreeSet<&ServiceId>,
+    settings: &Settings,
+    cluster: &Cluster,
+    observed: &Observed,
+    memory: &Memory,
+) -> Plan {
     let config = &*settings.config;
     let view = View::new(observed);
     view.want(&Scope::PublicIps(config.public_ip_group.clone()));
     if let Some(id) = &config.security_group {
         view.want(&Scope::SecurityGroup(id.clone()));
     }
-    if spreads_over_zones(config) {
+    if spreads_over_zones(config) && !cluster.services.is_empty() {
         view.want(&Scope::Zones);
     }
     let listed = view.list::<LoadBalancer>(&Scope::Balancers(config.load_balancer_group.clone()));
@@ -135,17 +178,20 @@ pub fn plan(settings: &Settings, cluster: &Cluster, observed: &Observed, memory:
         view: &view,
         machines,
         balancers: &balancers,
+        paused,
         plan: RefCell::default(),
     };
 
-    let mut cases = Case::all(&round);
+    let stand_ins = memory.stand_ins(cluster, config);
+    let mut cases = Case::all(&round, &stand_ins);
     match unread {
         Some(setback) => cases.iter().for_each(|case| case.set_back(setback.clone())),
         None => round.decide(&mut cases),
     }
-    let services =
-        cases.iter().map(|case| (case.service.id.clone(), case.report(&round))).collect();
-    Plan { services, reads: view.take_reads(), ..round.plan.take() }
+    let live = cases.iter().filter(|case| cluster.services.contains_key(case.id()));
+    let services = live.map(|case| (case.id().clone(), case.report(&round))).collect();
+    let orphans = orphans::find(&round, &cases);
+    Plan { services, orphans, reads: view.take_reads(), ..round.plan.take() }
 }
 
 fn spreads_over_zones(config: &Config) -> bool {
@@ -199,6 +245,15 @@ impl<'a> Round<'a> {
 
     /// Adds a write, and makes the Services in it wait for it.
     fn write<'c>(&self, write: Write, cases: impl IntoIterator<Item = &'c Case<'a>>)
+    where
+        'a: 'c,
+    {
+        let resource = write.resource.clone();
+        self.write_upkeep(write, cases.into_iter().inspect(|case| case.differs_in(&resource)));
+    }
+
+    /// The same for a write that may follow from the Nodes or a neighbour, and so is no sign of drift.
+    fn write_upkeep<'c>(&self, write: Write, cases: impl IntoIterator<Item = &'c Case<'a>>)
     where
         'a: 'c,
     {

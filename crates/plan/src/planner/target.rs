@@ -71,6 +71,7 @@ pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
         let stance = match &case.service.wish {
             Wish::Remove => look_for_leftovers(round, case).map(|()| Stance::Remove),
             _ if !case.service.has_finalizer => Err(Setback::Wait("adding the finalizer".into())),
+            _ if case.is_paused => Ok(Stance::Keep),
             Wish::Invalid(why) => refuse(why.clone()),
             Wish::Serve(spec) => resolver.resolve(case, spec),
         };
@@ -84,6 +85,7 @@ pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
 fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     let view = round.view;
     let (mut scopes, in_use) = (case.ip_scopes(round), case.ip_scopes_in_use(round));
+    scopes.extend(case.former_ip_scopes(round));
     // A resource group that an annotation names wrongly must not make the Service undeletable.
     scopes.retain(|scope| match view.observed.troubles.get(scope) {
         Some(trouble) if trouble.denied && !in_use.contains(scope) => {
@@ -124,6 +126,13 @@ impl<'a> Resolver<'_, 'a> {
         case.ip_scopes(round)
             .iter()
             .try_for_each(|scope| round.view.list::<PublicIp>(scope).map(drop))?;
+        // Not ready before what it left there is gone. One that it may not read holds nothing up.
+        for scope in case.former_ip_scopes(round) {
+            let listed = round.view.list::<PublicIp>(&scope).map(drop);
+            if !round.view.observed.troubles.get(&scope).is_some_and(|trouble| trouble.denied) {
+                listed?;
+            }
+        }
         let mut ips = BTreeMap::new();
         for (family, source) in spec.sources.iter().filter(|_| !spec.internal) {
             ips.insert(*family, public_ip::choose(round, case, spec, *family, source)?);

@@ -7,6 +7,7 @@ mod listener;
 mod pins;
 mod reader;
 mod spec;
+mod status;
 mod value;
 
 use std::fmt;
@@ -21,10 +22,14 @@ pub(crate) use self::listener::{Listener, Port, ProbeName, Protocol};
 pub use self::pins::Pin;
 use self::reader::Reader;
 pub(crate) use self::spec::{Footprint, Mode, Source, Spec};
+pub use self::status::Condition;
 use crate::Labels;
 
 /// Keeps a Service until what it has in Azure is gone.
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
+/// Set to `true`, it leaves what was changed in Azure by hand, as `--drift=report` does for all.
+pub const PAUSE_ANNOTATION: &str = "lazuli/pause-drift-repair";
 
 /// The start of every name that a Service has in Azure: `a` and the start of its UID.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +78,10 @@ pub struct Service {
     pub has_finalizer: bool,
     /// The addresses in its status.
     pub reported: Vec<IpAddr>,
+    /// The conditions in its status that are ours.
+    pub conditions: Vec<Condition>,
+    pub(crate) digest: String,
+    pub(crate) is_paused: bool,
     /// Seconds since the epoch. The older Service wins a conflict.
     pub(crate) created: i64,
     pub(crate) labels: Labels,
@@ -105,6 +114,7 @@ impl Service {
         let reader = Reader::new(meta.annotations.as_ref().unwrap_or(&none));
         let footprint = Footprint::read(spec, &reader, config);
         let asked = Spec::read(spec, &footprint, &reader, config);
+        let is_paused = is_paused(meta.annotations.as_ref().unwrap_or(&none), &reader);
         let (problems, notices) = reader.finish();
         let (wish, notices) = match () {
             () if is_leaving => (Wish::Remove, Vec::new()),
@@ -120,6 +130,9 @@ impl Service {
             namespace,
             has_finalizer,
             reported: ingress.filter_map(|ingress| ingress.ip.as_ref()?.parse().ok()).collect(),
+            conditions: Condition::all(service),
+            digest: status::digest(service, spec),
+            is_paused,
             created: meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             labels: meta
                 .labels
@@ -132,9 +145,42 @@ impl Service {
         })
     }
 
+    /// Stands in for a Service that is gone, so that what it left is removed as its own would be.
+    pub(crate) fn deleted(
+        id: ServiceId,
+        key: Name,
+        addresses: Vec<IpAddr>,
+        config: &Config,
+    ) -> Self {
+        let none = Labels::new();
+        Self {
+            id,
+            namespace: String::new(),
+            key,
+            has_finalizer: true,
+            reported: addresses,
+            conditions: Vec::new(),
+            digest: String::new(),
+            is_paused: false,
+            created: 0,
+            labels: Labels::new(),
+            wish: Wish::Remove,
+            footprint: Footprint::read(&Default::default(), &Reader::new(&none), config),
+            notices: Vec::new(),
+        }
+    }
+
     /// Whether it is being deleted or is no longer of type LoadBalancer.
     pub fn is_leaving(&self) -> bool {
         self.wish == Wish::Remove
+    }
+
+    /// Whether it differs from `before` only by the report that it is ready at these addresses.
+    pub fn is_echo_of(&self, before: &Self, addresses: &[IpAddr]) -> bool {
+        self.reported == addresses
+            && (self.has_finalizer, self.is_paused) == (before.has_finalizer, before.is_paused)
+            && self.digest == before.digest
+            && self.asks_the_same(before)
     }
 
     /// Whether two versions ask the same of Azure, whatever has been reported on them.
@@ -142,4 +188,14 @@ impl Service {
         (&self.wish, &self.footprint, &self.labels, &self.notices)
             == (&other.wish, &other.footprint, &other.labels, &other.notices)
     }
+}
+
+/// Whoever mistypes the value still did not want the repair.
+fn is_paused(annotations: &Labels, reader: &Reader<'_>) -> bool {
+    let Some(text) = annotations.get(PAUSE_ANNOTATION) else { return false };
+    <bool as value::Value>::parse(text.trim()).unwrap_or_else(|| {
+        let message = format!("{PAUSE_ANNOTATION}: {} is taken as true", reader::quoted(text));
+        reader.warn("InvalidAnnotation", message);
+        true
+    })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use controller::Reconciler;
-use plan::service::FINALIZER;
+use plan::service::{Condition, FINALIZER};
 use plan::{Node, Outcome, Plan, Service, ServiceId, Settings};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -28,7 +28,7 @@ pub async fn run(world: &World, arm: arm::Client) {
         migrate_legacy_rules: false,
     };
     let mut it = Loop {
-        reconciler: Reconciler::new(settings, arm).with_policy(super::policy()),
+        reconciler: Reconciler::new(settings, arm).with_policy(super::policy()).awaiting_records(),
         cursors: (None, None),
         services: BTreeMap::new(),
         node_names: BTreeMap::new(),
@@ -118,6 +118,11 @@ impl Loop {
                 }
                 Outcome::Refused(_) => {}
             }
+            let service = &self.reconciler.cluster().services[id];
+            let conditions = service.wanted_conditions(&plan.services[id], false);
+            if conditions != service.conditions {
+                patched["status"]["conditions"] = conditions.iter().map(condition).collect();
+            }
             let is_current = state.services.is_current(seen);
             if !is_current || (patched != *seen && !state.may_send(Process::Controller)) {
                 continue;
@@ -135,4 +140,11 @@ impl Loop {
         state.set_unfinished("the Service controller", unfinished);
         has_patched
     }
+}
+
+fn condition(it: &Condition) -> Value {
+    json!({
+        "type": it.kind, "status": if it.is_true { "True" } else { "False" }, "reason": it.reason,
+        "message": it.message, "lastTransitionTime": "2030-01-01T00:00:00Z",
+    })
 }

@@ -110,7 +110,17 @@ impl Checker {
     fn check_foreign(&mut self, before: &BTreeMap<String, Value>) {
         for (place, value) in before {
             let after = self.now.foreign.get(place);
-            if !after.is_some_and(|after| is_kept(value, after))
+            // Azure has no load balancer without a frontend, so a probe that nothing uses cannot outlive the last.
+            let (holder, _) = place.split_once(' ').unwrap_or_default();
+            let is_spare_probe = crate::json::id(value).contains("/probes/")
+                && self.now.foreign.keys().all(|other| !other.starts_with(&format!("{holder} ")))
+                && before.iter().all(|(other, it)| {
+                    !other.starts_with(&format!("{holder} "))
+                        || crate::json::id(it).contains("/probes/")
+                })
+                && !self.now.named.contains(holder.rsplit('/').next().unwrap_or_default());
+            if !is_spare_probe
+                && !after.is_some_and(|after| is_kept(value, after))
                 && !self.went_with_its_machine(place, value)
             {
                 let what = format!("{place} was {value} and is {}", after.unwrap_or(&Value::Null));

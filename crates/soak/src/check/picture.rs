@@ -67,8 +67,10 @@ impl Picture {
             let arrays = ["frontendIPConfigurations", "loadBalancingRules", "probes"];
             arrays.into_iter().flat_map(|array| parts(balancer, array))
         });
-        let whole = ["publicIPAddresses", "privateLinkServices", "loadBalancers"];
-        let named = children.chain(whole.into_iter().flat_map(|it| of_type(azure, it)));
+        let whole = ["publicIPAddresses", "privateLinkServices"].map(|it| of_type(azure, it));
+        let unshared = of_type(azure, "loadBalancers")
+            .filter(|it| !parts(it, "frontendIPConfigurations").any(is_theirs));
+        let named = children.chain(whole.into_iter().flatten()).chain(unshared);
         let size = |disk: &Value| Some((id(disk), disk["properties"]["diskSizeGB"].as_i64()?));
         Self {
             flows: flows(&network, &clients),
@@ -180,8 +182,9 @@ fn foreign(azure: &[Value]) -> BTreeMap<String, Value> {
             foreign.insert(id(resource), resource.clone());
             continue;
         }
-        let children =
-            ["securityRules", "probes", "routes"].into_iter().flat_map(|it| parts(resource, it));
+        let children = ["securityRules", "probes", "frontendIPConfigurations", "routes"]
+            .into_iter()
+            .flat_map(|it| parts(resource, it));
         let disks = items(&resource["properties"]["storageProfile"]["dataDisks"]);
         for child in children.chain(disks) {
             let place = || format!("{} {}", id(resource), text(&child["name"]));

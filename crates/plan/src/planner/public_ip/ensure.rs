@@ -137,6 +137,7 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
         {
             draft = Cow::Owned(changed);
             changing.push(user.case);
+            user.case.differs_in(id);
         }
     }
     // What a Service that is not served here wants of the tags is unknown.
@@ -163,7 +164,7 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
         Ok(()) if changing.is_empty() => {}
         Ok(()) => {
             let write = Write::put(scope_of(id), &*draft, existing.is_some());
-            round.write(write, changing);
+            round.write_upkeep(write, changing);
         }
         Err(setback) => {
             let unattached = users.iter().filter(|user| !user.is_attached).map(|user| user.case);

@@ -28,6 +28,8 @@ enum Keeping {
     Restore,
     /// Azure refused its new entries, so it gets none.
     OnlyClose,
+    /// Even what admits too much stays, since someone wants their edit to stand.
+    Untouched,
 }
 
 pub struct Claims<'r, 'a> {
@@ -100,6 +102,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             let was_refused =
                 case.holdings.iter().any(|it| holds.has_strike(case.id(), it.balancer.id()));
             let mode = match () {
+                () if case.is_paused => Keeping::Untouched,
                 () if holds.leaves_out(case.id(), group) => Keeping::OnlyClose,
                 () if was_refused => Keeping::Restore,
                 () => Keeping::AsItIs,
@@ -212,16 +215,23 @@ impl<'r, 'a> Claims<'r, 'a> {
             if rule.properties.denies() {
                 self.kept.insert(entry);
             } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
-                self.revoked.insert(entry, case);
-                is_too_wide = true;
+                if mode == Keeping::Untouched {
+                    self.kept.insert(entry);
+                    covered.insert(address);
+                } else {
+                    self.revoked.insert(entry, case);
+                    is_too_wide = true;
+                }
             } else if carries(rule, case) {
                 self.kept.insert(entry);
                 covered.insert(address);
                 let sources: BTreeSet<_> =
                     rule.properties.all_sources().map(str::to_owned).collect();
                 kept_sources.insert((family, Vec::from_iter(sources)));
-            } else if Form::of(rule) == Form::Part && is_for_port_without_rule(rule, case) {
+            } else if mode == Keeping::Untouched
                 // In a plain rule this port would have stayed with the others.
+                || (Form::of(rule) == Form::Part && is_for_port_without_rule(rule, case))
+            {
                 self.kept.insert(entry);
             }
         }
@@ -230,9 +240,12 @@ impl<'r, 'a> Claims<'r, 'a> {
         let is_denied = |address| {
             self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
         };
-        let lacks_deny = access.denies_others && !openings.keys().all(is_denied);
+        let may_deny = mode != Keeping::Untouched;
+        let lacks_deny = may_deny && access.denies_others && !openings.keys().all(is_denied);
         for (address, ports) in openings {
-            self.deny(case, &[address]);
+            if may_deny {
+                self.deny(case, &[address]);
+            }
             if mode == Keeping::OnlyClose {
                 continue;
             }

@@ -38,12 +38,16 @@ pub fn form_for(claims: &Claims<'_, '_>, stored: &SecurityGroup) -> Form {
             }
         }
     }
-    let is_crowded = match stored.properties.rules.iter().any(is_compact) {
+    let is_crowded = match is_in_use(stored) {
         true => wanted + others > PLAIN_UP_TO,
         // A group that already has all that is wanted is left as it is, however full.
         false => wanted + others > COMPACT_ABOVE && present < wanted,
     };
     if is_crowded { Form::Part } else { Form::Plain }
+}
+
+pub fn is_in_use(group: &SecurityGroup) -> bool {
+    group.properties.rules.iter().any(is_compact)
 }
 
 fn is_compact(rule: &SecurityRule) -> bool {
@@ -53,7 +57,7 @@ fn is_compact(rule: &SecurityRule) -> bool {
 /// Replaces the compact rules by their parts. One that was edited by hand stays whole, with its
 /// ranges spelled out, so that the planner moves our addresses out of it.
 pub fn expand(stored: &SecurityGroup) -> Cow<'_, SecurityGroup> {
-    if !stored.properties.rules.iter().any(is_compact) {
+    if !is_in_use(stored) {
         return Cow::Borrowed(stored);
     }
     let mut rules = Vec::new();

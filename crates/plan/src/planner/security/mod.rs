@@ -116,6 +116,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
         edits: Vec::new(),
         guard: Guard::default(),
         changed: BTreeMap::new(),
+        drifted: Vec::new(),
         touched: BTreeSet::new(),
         undenied: HashSet::new(),
     };
@@ -138,6 +139,14 @@ fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a, SecurityG
     Cow::Owned(group)
 }
 
+fn has_backends(case: &Case<'_>) -> bool {
+    case.holdings.iter().any(|holding| {
+        let parts = &holding.balancer.resource.properties;
+        let mut pools = holding.rules.iter().filter_map(|it| parts.pool(it.properties.pool_name()));
+        pools.any(|it| !(it.properties.interfaces.is_empty() && it.properties.members.is_empty()))
+    })
+}
+
 enum Edit<'r> {
     Shape(Name, &'r Shape),
     Add(Name, IpAddr),
@@ -155,6 +164,8 @@ struct Draft<'c, 'r, 'a> {
     edits: Vec<Edit<'c>>,
     guard: Guard,
     changed: BTreeMap<&'a ServiceId, &'r Case<'a>>,
+    /// Those of them whose change follows from no Node.
+    drifted: Cases<'r, 'a>,
     touched: BTreeSet<IpAddr>,
     /// Addresses whose deny entry is yet to come.
     undenied: HashSet<IpAddr>,
@@ -191,6 +202,12 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             for (address, cases) in missing {
                 self.edits.push(Edit::Add(name.clone(), *address));
                 self.note(Some(*address), cases);
+                // A new Node's address is no drift. The loss of the whole rule is.
+                let is_new_node = |case: &Case<'_>| {
+                    self.claims.is_machine(*address)
+                        && (fits || (rule.is_none() && !has_backends(case)))
+                };
+                self.drifted.extend(cases.iter().filter(|case| !is_new_node(case)));
                 self.guard.unopened.extend(cases.iter().map(|case| case.id().clone()));
                 if matches!(shape, Shape::Deny(_)) || rule.is_some_and(|_| !fits) {
                     self.undenied.insert(*address);
@@ -260,6 +277,9 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
         let address = destination.parse().ok();
         address.into_iter().for_each(|address| self.mark_unclean(rule, address));
         self.note(address, cases);
+        if address.is_some_and(|it| !self.claims.is_machine(it)) && shape::is_ours(rule) {
+            self.drifted.extend(cases);
+        }
         self.edits.push(Edit::Remove(&rule.name, destination));
     }
 
@@ -309,7 +329,10 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
                 group.tags = tags.or(group.tags);
                 let mut write = Write::put(scope, &group, true);
                 write.effect.addresses = self.touched;
-                round.write(write, self.changed.into_values());
+                if (self.form == Form::Part) == compact::is_in_use(self.stored) {
+                    self.drifted.iter().for_each(|case| case.differs_in(id));
+                }
+                round.write_upkeep(write, self.changed.into_values());
             }
             Err(setback) => self.changed.values().for_each(|case| case.set_back(setback.clone())),
         }

@@ -1,0 +1,91 @@
+//! What Services leave behind when their finalizers are removed by hand.
+
+use plan::{OrphanKind, Policy};
+use serde_json::json;
+
+use crate::rig::*;
+
+const GRACE: u32 = 600;
+
+fn kinds(rig: &Rig) -> Vec<OrphanKind> {
+    rig.plan.orphans.iter().map(|orphan| orphan.kind).collect()
+}
+
+async fn removing(rig: &mut Rig) {
+    let mut policy = Policy::default();
+    policy.orphan_grace = Some(GRACE * SECOND);
+    rig.set_policy(policy).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_only_service_force_deleted_while_no_controller_runs_is_reported_and_stays() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    let address = rig.address("web");
+    rig.force_delete("web");
+    rig.assert_quiet().await;
+    assert_eq!(kinds(&rig), OrphanKind::ALL);
+    let ip = rig.plan.orphans.last().unwrap().to_string();
+    assert!(ip.contains(&address) && ip.ends_with("default/web"), "{ip}");
+    rig.run_for(24 * 3600 * SECOND).await;
+    assert_eq!(rig.writes(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_request_orphans_go_after_the_grace_period_and_the_living_stay() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    let link = [(INTERNAL, "true"), ("azure-pls-create", "true"), (RANGES, "10.1.0.0/16")];
+    let gone =
+        [("a", &[(RANGES, "192.0.2.0/24"), (DENY, "true")][..]), ("b", &link), ("c", &[NO_FLOAT])];
+    gone.iter().for_each(|(name, annotations)| rig.apply(service(name, &[80], annotations)));
+    rig.settle().await;
+    gone.iter().for_each(|(name, _)| rig.force_delete(name));
+    removing(&mut rig).await;
+    rig.run_for((GRACE - 1) * SECOND).await;
+    assert_eq!(kinds(&rig).len(), 11, "{:#?}", rig.plan.orphans);
+    rig.run_for(120 * SECOND).await;
+    rig.settle().await;
+    assert_eq!(kinds(&rig), []);
+    assert_eq!(rig.openings(), [format!("Allow Internet > {}:80", rig.address("web"))]);
+    assert_eq!(rig.ports("web", "kubernetes"), [80]);
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_frontend_and_what_is_not_this_clusters_are_no_orphans() {
+    let mut rig = Rig::new().await;
+    let tagged =
+        |name, address, tags| with(own_ip(name, address), "tags", "k8s-azure-service", tags);
+    let mut theirs = tagged("theirs", "198.19.0.2", json!("default/gone"));
+    theirs["tags"]["k8s-azure-cluster-name"] = json!("other");
+    let unmarked = tagged("unmarked", "198.19.0.3", json!("default/gone"));
+    rig.sim.seed([own_ip("mine", "198.19.0.1"), theirs, unmarked]).unwrap();
+    rig.apply(service("first", &[80], &[(IPV4, "198.19.0.1")]));
+    rig.apply(service("second", &[81], &[(IPV4, "198.19.0.1")]));
+    rig.settle().await;
+    rig.force_delete("first");
+    removing(&mut rig).await;
+    rig.settle().await;
+    assert_eq!(kinds(&rig), [OrphanKind::Rule, OrphanKind::Probe]);
+    rig.run_for(2 * GRACE * SECOND).await;
+    assert_eq!((kinds(&rig), rig.ports("second", "kubernetes")), (vec![], vec![81]));
+    assert_eq!(rig.names("publicIPAddresses"), ["mine", "theirs", "unmarked"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_orphans_of_a_service_whose_name_is_in_use_again_go_too() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    rig.force_delete("web");
+    rig.apply(service("web", &[80], &[]));
+    removing(&mut rig).await;
+    rig.settle().await;
+    let address = rig.address("web");
+    assert_eq!(kinds(&rig), OrphanKind::ALL);
+    rig.run_for(2 * GRACE * SECOND).await;
+    assert_eq!((rig.names("publicIPAddresses").len(), rig.address("web")), (1, address));
+    rig.assert_leaks_nothing().await;
+}
