@@ -127,6 +127,10 @@ macro_rules! resources {
                 match self { $(Self::$model(inner) => &inner.id,)* }
             }
 
+            pub fn etag(&self) -> Option<&str> {
+                match self { $(Self::$model(inner) => inner.etag.as_deref(),)* }
+            }
+
             pub fn state(&self) -> State {
                 match self { $(Self::$model(inner) => State::of(&inner.properties.state),)* }
             }

@@ -9,6 +9,7 @@ use azure::{Listing, ResourceId, Scope};
 use plan::{Doubt, Effect, Observed, Precondition, Reads, Trouble, Write};
 
 use crate::backoff;
+use crate::lag::Superseded;
 
 const NETWORK_PERIOD: Duration = Duration::from_secs(60);
 /// Listing a scale set's instances draws on a small budget of its own.
@@ -31,6 +32,7 @@ pub struct Inventory {
     /// The rechecks so far, and when the next is due.
     doubts: BTreeMap<Doubt, (u32, Instant)>,
     flights: BTreeMap<ResourceId, Flight>,
+    superseded: Superseded,
 }
 
 struct Schedule {
@@ -64,6 +66,7 @@ pub struct Read {
     /// The writes that had ended, and the doubts that were raised, when it started.
     landed: BTreeSet<ResourceId>,
     doubts: Vec<Doubt>,
+    started: Instant,
 }
 
 pub enum Reading {
@@ -150,6 +153,9 @@ impl Inventory {
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
         self.flights.insert(write.resource.clone(), Flight { sent: now, has_failed: None });
+        if write.effect.deletes {
+            self.superseded.expect_absence(&write.effect.scope, &write.resource);
+        }
         self.observed.pending.insert(write.resource.clone(), write.effect.clone());
     }
 
@@ -169,6 +175,14 @@ impl Inventory {
         let schedule =
             self.scopes.entry(effect.scope.clone()).or_insert_with(|| Schedule::new(now));
         earlier(&mut schedule.confirm_at, if is_last { now } else { now + linger });
+
+        let may_have_moved = result.as_ref().map_or_else(
+            |error| error.status().is_none_or(|it| it.as_u16() == 412 || it.is_server_error()),
+            |()| true,
+        );
+        if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| may_have_moved) {
+            self.superseded.add(&effect.scope, resource, known, now);
+        }
 
         // Azure may have said no because of something that we have not seen yet.
         let is_refused = result.as_ref().is_err_and(crate::is_refusal);
@@ -234,6 +248,7 @@ impl Inventory {
             is_routine,
             landed,
             doubts,
+            started: now,
             scope,
         })
     }
@@ -256,6 +271,16 @@ impl Inventory {
             }
         };
         schedule.failures = 0;
+        let speaks_for = |id: &ResourceId| {
+            read.landed.contains(id) || (read.only.is_none() && !self.flights.contains_key(id))
+        };
+        if let Reading::Resources(found) = &reading
+            && self.superseded.is_in(&read.scope, found, speaks_for, read.started)
+        {
+            tracing::debug!(scope = %read.scope, "a read lags behind");
+            schedule.not_before = now + FIRST_RETRY;
+            return earlier(&mut schedule.list_at, now);
+        }
         // Even if a write ended meanwhile: under a stream of them no read would ever count.
         schedule.is_suspect &= read.only.is_some();
         self.observed.troubles.remove(&read.scope);
@@ -268,12 +293,16 @@ impl Inventory {
         }
         match reading {
             Reading::Zones(zones) => self.observed.zones = Some(zones),
-            Reading::Resources(found) => self.store(read, found),
+            Reading::Resources(found) => self.store(read, found, now),
         }
     }
 
-    fn store(&mut self, read: Read, mut found: Listing) {
+    fn store(&mut self, read: Read, mut found: Listing, now: Instant) {
+        let is_first = !self.observed.listings.contains_key(&read.scope);
         let mut known = self.observed.listings.remove(&read.scope).unwrap_or_default();
+        if read.only.is_none() && !is_first {
+            self.superseded.learn(&read.scope, &known, &found, now);
+        }
         // The read may have caught these halfway.
         let unfinished =
             self.flights_in(&read.scope).map(|(id, _)| id).filter(|id| !read.landed.contains(id));

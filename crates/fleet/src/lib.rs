@@ -6,6 +6,7 @@
 
 mod disks;
 mod inventory;
+mod lag;
 mod queue;
 mod reader;
 mod sizes;

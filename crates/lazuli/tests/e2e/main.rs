@@ -12,5 +12,6 @@ mod plan;
 mod process;
 mod reload;
 mod services;
+mod status;
 
 const LAZULI: &str = env!("CARGO_BIN_EXE_lazuli");
