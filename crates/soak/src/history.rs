@@ -1,5 +1,6 @@
 //! A history: a cluster, and the steps that users, faults and kills take on it. All chance is here.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -13,7 +14,7 @@ use crate::meddling::Meddling;
 
 pub const SERVICES: u16 = 4;
 pub const VOLUMES: usize = 3;
-const STEPS: usize = 30;
+const STEPS: RangeInclusive<usize> = 8..=28;
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl History {
             members_move_etag: random.bool(),
             pages_lists: random.u8(..5) == 0,
         };
-        let steps = (0..STEPS).map(|at| {
+        let steps = (0..random.usize(STEPS)).map(|at| {
             // The first steps make something to harm.
             let step = if at < 2 { apply(random, &setting) } else { any_step(random, &setting) };
             let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();

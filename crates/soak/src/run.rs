@@ -100,6 +100,10 @@ impl History {
         world.sim.clear_faults();
         world.state().wires.calm();
         world.state().checker.note(|| "the faults stop".into());
+        // Others' edits show only at the next routine read.
+        if world.state().counts.meddlings > 0 {
+            pause(world, plan::Policy::default().drift_period).await?;
+        }
         settle(world, Promise::Converges, Checker::unserved).await?;
 
         for process in Process::ALL {
@@ -195,7 +199,10 @@ impl State {
                         return;
                     }
                     service["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
-                    if matches!(step, Step::ForceDelete(_)) {
+                    // Without its Service, nothing may lead to an IP in another group: see docs/drift.md.
+                    if matches!(step, Step::ForceDelete(_))
+                        && !self.checker.has_used_other_group(service)
+                    {
                         service["metadata"]["finalizers"] = json!([]);
                     }
                 });

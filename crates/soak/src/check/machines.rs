@@ -54,6 +54,11 @@ fn range(node: &Value) -> &str {
     text(&node["spec"]["podCIDR"])
 }
 
+fn is_called_routed(node: &Value) -> bool {
+    let mut conditions = items(&node["status"]["conditions"]);
+    conditions.any(|it| it["type"] == "NetworkUnavailable" && it["status"] == "False")
+}
+
 impl Checker {
     pub fn machines(&self) -> &BTreeMap<String, Machine> {
         &self.now.machines
@@ -182,7 +187,8 @@ impl Checker {
         }
         for (name, node) in &nodes.current {
             let Some(hop) = before.routes.get(range(node)) else { continue };
-            let was_routed = now.machines.get(name).is_some_and(|it| it.addresses.contains(hop));
+            let was_routed = is_called_routed(node)
+                && now.machines.get(name).is_some_and(|it| it.addresses.contains(hop));
             if was_routed && !self.is_routed(name, node) && !ledger.may_have_left(*hop) {
                 found.push((Promise::SparesTheRest, format!("{name} lost its route")));
             }
@@ -196,11 +202,9 @@ impl Checker {
             return Some(format!("the Nodes are {:?}", nodes.current.keys()));
         }
         let is_tended = |name: &str, node: &Value| {
-            let mut conditions = items(&node["status"]["conditions"]);
             self.is_routed(name, node)
                 && items(&node["spec"]["taints"]).next().is_none()
-                && conditions
-                    .any(|it| it["type"] == "NetworkUnavailable" && it["status"] == "False")
+                && is_called_routed(node)
         };
         let node = nodes.current.iter().find(|(name, node)| !is_tended(name, node));
         let has_stray_route = self.now.routes.len() != nodes.current.len();

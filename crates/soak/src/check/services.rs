@@ -27,6 +27,7 @@ struct Record {
     asks: Vec<Ask>,
     /// The reported addresses, for as long as nobody touches the Service.
     settled: Option<Vec<IpAddr>>,
+    has_used_other_group: bool,
 }
 
 fn owner(service: &Value) -> String {
@@ -55,18 +56,24 @@ impl Ledger {
 
 impl Checker {
     pub fn asked(&mut self, service: &Value, number: u16, ask: Ask) {
-        let new = || Record { number, asks: Vec::new(), settled: None };
+        let new =
+            || Record { number, asks: Vec::new(), settled: None, has_used_other_group: false };
         let record = self.services.records.entry(owner(service)).or_insert_with(new);
         // A refused edit that changes nothing else must leave the Service as it was.
         let sound = |ask: &Ask| Ask { is_bad: false, ..*ask };
         if record.asks.last().map(sound) != Some(sound(&ask)) {
             record.settled = None;
         }
+        record.has_used_other_group |= ask.place == Place::InOtherGroup;
         record.asks.push(ask);
     }
 
     pub fn latest_ask(&self, service: &Value) -> Option<Ask> {
         self.services.records.get(&owner(service))?.asks.last().copied()
+    }
+
+    pub fn has_used_other_group(&self, service: &Value) -> bool {
+        self.services.records.get(&owner(service)).is_some_and(|it| it.has_used_other_group)
     }
 
     pub fn may_remove_service(&mut self, service: &Value) {

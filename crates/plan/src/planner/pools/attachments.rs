@@ -257,7 +257,8 @@ fn standing(round: &Round<'_>, holder: Holder<'_>, demand: &Demand<'_>) -> Stand
     if holder.pools().any(|pool| *pool == demand.id) {
         return Standing::In;
     }
-    if holder.is_unwritable() || holder.is_off() {
+    // Writing a Failed NIC is what mends it, and our own write may have left it so.
+    if (holder.is_unwritable() && holder.state() != State::Failed) || holder.is_off() {
         return Standing::NotNow;
     }
     let Some((slot, configuration)) = holder.slot(demand.family) else {

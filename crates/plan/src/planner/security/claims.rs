@@ -210,10 +210,11 @@ impl<'r, 'a> Claims<'r, 'a> {
         let mut is_too_wide = false;
         let mut covered = HashSet::new();
         let mut kept_sources = BTreeSet::new();
+        let left = self.left_addresses(case);
         for (rule, address) in self.entries_of(case, &self.built_addresses(case) - except) {
             let (family, entry) = (Family::of(address), (&rule.name, address));
             if rule.properties.denies() {
-                self.kept.insert(entry);
+                self.kept.extend((!left.contains(&address)).then_some(entry));
             } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
                 if mode == Keeping::Untouched {
                     self.kept.insert(entry);
@@ -237,13 +238,22 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
         let mut openings = self.built_openings(case);
         openings.retain(|address, _| !except.contains(address));
+        let own: Vec<_> = case.addresses(self.round).collect();
+        let is_own =
+            |it: &IpAddr| own.contains(it) || case.service.footprint.additional.contains(it);
+        let on_nodes: HashSet<_> = openings.keys().copied().filter(|it| !is_own(it)).collect();
         let is_denied = |address| {
             self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
         };
-        let may_deny = mode != Keeping::Untouched;
-        let lacks_deny = may_deny && access.denies_others && !openings.keys().all(is_denied);
+        // A deny rule that is meant for its own address would close the Nodes to everyone else.
+        let may_deny = |address: &IpAddr| {
+            mode != Keeping::Untouched
+                && (!case.service.footprint.floating_ip || !on_nodes.contains(address))
+        };
+        let lacks_deny =
+            access.denies_others && !openings.keys().filter(|it| may_deny(it)).all(is_denied);
         for (address, ports) in openings {
-            if may_deny {
+            if may_deny(&address) {
                 self.deny(case, &[address]);
             }
             if mode == Keeping::OnlyClose {
@@ -266,6 +276,16 @@ impl<'r, 'a> Claims<'r, 'a> {
                 self.allow(case, as_before, &[address], &ports);
             }
         }
+    }
+
+    /// The addresses that it once had, and on which it has no rule and is not about to get one.
+    fn left_addresses(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
+        if case.is_paused || case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER)) {
+            return BTreeSet::new();
+        }
+        let present =
+            case.addresses(self.round).chain(case.service.footprint.additional.iter().copied());
+        &case.former_addresses(self.round).collect() - &present.collect::<BTreeSet<_>>()
     }
 
     /// Leaves everything of a Service for a later write.

@@ -53,7 +53,10 @@ impl Group {
         let mut base = self.capacity().ok_or_else(|| Refused::Unread(self.spec.name.clone()))?;
         // Azure would delete machines to meet a capacity that was read from a lagging replica.
         if self.has_floor() {
-            base = base.max(self.count(|_, member| member.state != State::Deleting));
+            // The list can lag too, and still show a machine whose deletion was sent.
+            let is_sent =
+                |id: &ResourceId| self.doomed.contains_key(id) && !self.unsent.contains(id);
+            base = base.max(self.count(|id, it| it.state != State::Deleting && !is_sent(id)));
             let staying = self.count(|id, member| self.is_staying(id, member));
             self.check_maximum(staying.saturating_add(delta), delta)?;
         }
