@@ -226,7 +226,8 @@ impl State {
             }
             Step::Noise(noise) => self.wires.add(noise),
             Step::StaleWatch(time) => {
-                self.watch_is_stale_until = tokio::time::Instant::now() + time
+                self.watch_is_stale_until =
+                    self.watch_is_stale_until.max(tokio::time::Instant::now() + time)
             }
             Step::Kill { process, after_requests, down } => {
                 self.wires.kill(process, after_requests, down);

@@ -166,3 +166,19 @@ async fn capacity_that_was_written_off_is_used_again_and_never_lowered() {
     assert_eq!(rig.writes().iter().map(|it| it.status).collect::<Vec<_>>(), [412, 200]);
     assert_eq!((rig.size("set").await, rig.capacity("set")), (2, 10));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_still_shows_a_deleted_instance_adds_no_machine() {
+    let rig = Rig::scale_set(3).await;
+    let deleted = rig.sim.get(&instance_id("set", 2)).unwrap();
+    rig.rewrite("/virtualMachines", move |list| {
+        let instances = list["value"].as_array_mut().unwrap();
+        instances.retain(|it| it["id"] != deleted["id"]);
+        instances.push(deleted.clone());
+    });
+    rig.delete("set", [node(&instance_id("set", 2))]).await.unwrap();
+    rig.run_for(30).await;
+    rig.grow("set", 1).await.unwrap();
+    rig.run_for(30).await;
+    assert_eq!(rig.capacity("set"), 3);
+}

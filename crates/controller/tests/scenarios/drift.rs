@@ -34,8 +34,10 @@ fn drift(rig: &Rig, name: &str) -> Vec<String> {
     rig.plan.services[&rig.id(name)].drift.iter().cloned().collect()
 }
 
-/// Each with the resource that it is reported in.
-const EDITS: [(fn(&Rig), &str); 5] = [
+/// An edit, and the resource that it is reported in.
+type Edit = (fn(&Rig), &'static str);
+
+const EDITS: [Edit; 5] = [
     (|rig| rig.edit(GROUP, "securityRules", Vec::clear), GROUP),
     (|rig| rig.edit(GROUP, "securityRules", |rules| rules.truncate(1)), GROUP),
     (

@@ -14,6 +14,7 @@ mod compaction;
 mod costs;
 mod drift;
 mod faults;
+mod found;
 mod fuzz_annotations;
 mod histories;
 mod legacy;

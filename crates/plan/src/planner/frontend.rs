@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::built::{Balancer, Seat};
 use super::case::Case;
 use super::public_ip::{self, IpChoice};
-use super::{Round, names};
+use super::{Round, names, private_link};
 use crate::Family;
 use crate::observed::{Setback, Step, refuse};
 use crate::service::annotation::SUBNET;
@@ -212,6 +212,16 @@ impl<'a> Usher<'_, 'a> {
         })
     }
 
+    /// An address is closed before its frontend is replaced. Once Azure has refused the new one, each try
+    /// would interrupt the Service, so the new one is built beside it. A private link service cannot follow.
+    fn must_outlast_retry(&self, seat: &Seat<'a>, anchor: Option<&Anchor>) -> bool {
+        let id = names::frontend_id(self.balancer, &seat.frontend.name);
+        self.round.memory.holds.has_strike(self.case.id(), self.balancer)
+            && public_ip::given_up(self.round, seat).is_some()
+            && Anchor::of(seat.frontend).as_ref() != anchor
+            && !private_link::find(self.round, self.case, &id).is_ok_and(|link| link.is_some())
+    }
+
     fn draft(&self, anchor: Option<&Anchor>, mut frontend: Frontend) -> Step<Seating<'a>> {
         let service = self.case.id();
         if anchor.is_some_and(|anchor| self.drafted.contains_key(anchor)) {
@@ -247,7 +257,11 @@ impl<'a> Usher<'_, 'a> {
         // The usual name may be on a frontend that others still use.
         let usual = names::frontend(service, self.spec, self.family);
         let spares = (2..).map(|number| Name::from(format!("{service}-{number}")));
-        let is_free = |name: &Name| self.seat(name).is_none_or(|seat| seat.is_only_for(service));
+        let is_free = |name: &Name| {
+            self.seat(name).is_none_or(|seat| {
+                seat.is_only_for(service) && !self.must_outlast_retry(seat, anchor)
+            })
+        };
         let spares = spares.skip(self.family as usize).step_by(Family::BOTH.len());
         frontend.name = [usual.clone()].into_iter().chain(spares).find(is_free).unwrap_or(usual);
         seating.displaces.extend(self.seat(&frontend.name));

@@ -45,7 +45,7 @@ pub(super) fn read(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     Ok(())
 }
 
-fn find<'a>(
+pub(super) fn find<'a>(
     round: &Round<'a>,
     case: &Case<'a>,
     frontend: &ResourceId,

@@ -7,7 +7,7 @@ use super::Draft;
 use crate::observed::{Setback, Step};
 use crate::planner::case::Case;
 use crate::planner::target::Target;
-use crate::planner::{names, private_link, rules};
+use crate::planner::{names, private_link, public_ip, rules};
 
 impl<'r, 'a> Draft<'r, 'a> {
     pub(super) fn set_rules(&mut self) {
@@ -42,8 +42,6 @@ impl<'r, 'a> Draft<'r, 'a> {
         if target.moves() {
             return Err(Setback::Wait("leaving its old load balancer".into()));
         }
-        // A refused change is tried again without closing the old address first, or each try would interrupt it.
-        let is_retry = self.round.memory.holds.has_strike(case.id(), self.id);
         for half in &target.halves {
             for seat in &half.frontend.displaces {
                 if seat.frontend.name != half.frontend.name {
@@ -53,10 +51,9 @@ impl<'r, 'a> Draft<'r, 'a> {
                         &names::frontend_id(self.id, &seat.frontend.name),
                     )?;
                 }
-                let address = self
-                    .given_up(seat)
+                let address = public_ip::given_up(self.round, seat)
                     .filter(|address| !target.addresses().any(|kept| kept == *address));
-                if !is_retry && address.is_some_and(|address| !self.guard.is_closed(address)) {
+                if address.is_some_and(|address| !self.guard.is_closed(address)) {
                     return Err(Setback::Wait("closing its old address".into()));
                 }
             }

@@ -5,18 +5,17 @@ mod tidy;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use azure::config::Sku;
 use azure::model::{self, LoadBalancer, State};
 use azure::{ResourceId, Scope};
 
-use super::built::{Balancer, Seat};
+use super::Round;
+use super::built::Balancer;
 use super::case::{Case, Stance};
 use super::pools::Attachments;
 use super::security::Guard;
 use super::target::Target;
-use super::{Round, public_ip};
 use crate::write::new_resource;
 use crate::{Action, ServiceId, Write, tags};
 
@@ -89,13 +88,6 @@ impl<'r, 'a> Draft<'r, 'a> {
                 target.moves() || (target.is_built && is_sound && self.guard.admits(case.id()))
             }
         }
-    }
-
-    /// The address that could no longer be traced to us once the frontend is gone.
-    fn given_up(&self, seat: &Seat<'_>) -> Option<IpAddr> {
-        let is_tagged = public_ip::behind(self.round, seat)
-            .is_some_and(|ip| !public_ip::bound_services(self.round, ip).is_empty());
-        public_ip::address_of(self.round, seat).filter(|_| !is_tagged)
     }
 
     fn finish(mut self, attachments: &mut Attachments<'_, 'a>) {

@@ -140,7 +140,8 @@ impl<'a> Draft<'_, 'a> {
         if let Some(user) = seat.other_user {
             return stays(&format!("{user} uses it"));
         }
-        if self.given_up(seat).is_some_and(|address| !self.guard.is_unlisted(address)) {
+        if public_ip::given_up(round, seat).is_some_and(|address| !self.guard.is_unlisted(address))
+        {
             case.wait("closing its address");
             return false;
         }

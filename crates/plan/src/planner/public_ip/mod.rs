@@ -61,6 +61,12 @@ pub(super) fn address_of(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
     seat.frontend.properties.private_address().or_else(|| behind(round, seat)?.properties.address())
 }
 
+/// The address that could no longer be traced to us once the frontend is gone.
+pub(super) fn given_up(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
+    let is_tagged = behind(round, seat).is_some_and(|ip| !bound_services(round, ip).is_empty());
+    address_of(round, seat).filter(|_| !is_tagged)
+}
+
 /// A NIC, gateway or load balancer outside our listing that has the IP. For those inside it, the
 /// listing is newer than the IP's back-reference.
 pub(super) fn outside_holder<'a>(round: &Round<'_>, ip: &'a PublicIp) -> Option<&'a ResourceId> {

@@ -131,6 +131,38 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
+    /// Leaves the entries of rules whose Service is gone, though a living one has the same address.
+    pub fn keep_for_orphans(&mut self, cases: &[Case<'a>]) {
+        let round = self.round;
+        let known: HashSet<&ServiceId> = cases.iter().map(Case::id).collect();
+        let is_orphan =
+            |rule: &&Rule| ServiceId::in_name(&rule.name).is_some_and(|it| !known.contains(&it));
+        for balancer in round.balancers.iter().filter(|it| round.is_named_as_ours(it.id())) {
+            for built in balancer.resource.properties.rules.iter().filter(is_orphan) {
+                let it = &built.properties;
+                let seat = balancer.seat(&it.frontend_name().into());
+                let frontend = seat.and_then(|seat| public_ip::address_of(round, seat));
+                let nodes = self.node_addresses.iter().filter(|_| !floats(built));
+                for address in frontend.iter().chain(nodes) {
+                    // Its node port may have gone to a Service that admits less.
+                    let is_its = |rule: &&&SecurityRule| {
+                        rule.properties.denies()
+                            || (opens(
+                                rule,
+                                Protocol::parse(&it.protocol),
+                                [it.frontend_port, it.backend_port],
+                            ) && (frontend == Some(*address)
+                                || !cases
+                                    .iter()
+                                    .any(|case| may_target_nodes(case) && concerns(rule, case))))
+                    };
+                    let entries = self.entries.get(address).into_iter().flatten().filter(is_its);
+                    self.kept.extend(entries.map(|rule| (&rule.name, *address)));
+                }
+            }
+        }
+    }
+
     /// Grants each port by itself.
     pub fn split_by_port(&mut self) {
         for (shape, wanted) in std::mem::take(&mut self.granted) {
@@ -178,11 +210,15 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
         self.held.extend(case.addresses(self.round));
         // What is built stays open until its replacement is, except an address that must go first.
-        // After a refusal that stays open too, or each new try would interrupt the Service.
-        if self.round.memory.holds.has_strike(case.id(), &target.balancer) {
+        let displaced = target.halves.iter().flat_map(|half| &half.frontend.displaces);
+        let mut given_up =
+            displaced.clone().filter_map(|seat| public_ip::given_up(self.round, seat));
+        // After a refusal all else stays open, or each new try would interrupt the Service.
+        if self.round.memory.holds.has_strike(case.id(), &target.balancer)
+            && given_up.all(|it| destinations.contains(&it))
+        {
             return self.keep(case, &BTreeSet::new(), Keeping::Restore);
         }
-        let displaced = target.halves.iter().flat_map(|half| &half.frontend.displaces);
         let displaced = displaced.filter_map(|seat| public_ip::address_of(self.round, seat));
         let going: BTreeSet<_> = displaced.filter(|it| !destinations.contains(it)).collect();
         self.keep(case, &going, Keeping::AsItIs);

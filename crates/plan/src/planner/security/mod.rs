@@ -102,6 +102,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
     let group = compact::expand(&stored);
     let mut claims = Claims::new(round, pools, &group.properties.rules);
     cases.iter().for_each(|case| claims.add(case, &group.id));
+    claims.keep_for_orphans(cases);
     let form = compact::form_for(&claims, &stored);
     if form == Form::Part {
         claims.split_by_port();

@@ -1,0 +1,82 @@
+//! Faults that the whole-system simulation found, each cut down to what causes it.
+
+use serde_json::json;
+use sim::Effect;
+use sim::cluster::Cluster;
+
+use crate::rig::*;
+
+const GUARDED: [(&str, &str); 2] = [(RANGES, "10.1.0.0/16"), (DENY, "true")];
+const FIXED: [(&str, &str); 2] = [(INTERNAL, "true"), (IPV4, "10.224.0.50")];
+
+fn denied(rig: &Rig) -> Vec<String> {
+    let openings = rig.openings();
+    openings.iter().filter_map(|it| it.strip_prefix("Deny * > ")).map(String::from).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_rule_that_comes_with_floating_ip_never_closes_the_nodes() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.settle().await;
+    let node = rig.node_address("pool000000");
+    rig.apply(service("web", &[81], &GUARDED));
+    let is_closed = |rig: &Rig| denied(rig).iter().any(|it| it.starts_with(&node));
+    assert!(!rig.run_until(30 * SECOND, is_closed).await, "{:#?}", rig.summary());
+    assert_eq!(denied(&rig), [format!("{}:*", rig.address("web"))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_keeps_no_deny_entry_on_an_address_that_it_never_reached() {
+    let mut rig = Rig::new().await;
+    let guarded_there = [&FIXED[..], &GUARDED].concat();
+    rig.apply(service("first", &[80], &guarded_there));
+    rig.apply(service("second", &[81], &[]));
+    rig.settle().await;
+    rig.apply(service("second", &[81], &guarded_there));
+    rig.run_for(SECOND / 2).await;
+    rig.apply(service("second", &[81], &[&guarded_there[..], &[BAD]].concat()));
+    rig.settle().await;
+    rig.delete("first");
+    rig.settle().await;
+    rig.restart().await;
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nic_that_our_write_left_failed_joins_the_next_pool() {
+    let mut rig = Rig::of(&Cluster::new().availability_set("as", 1), json!({})).await;
+    let nic = sim::cluster::network_id("networkInterfaces/as-0-nic");
+    rig.sim.edit(&nic, |nic| nic["properties"]["provisioningState"] = json!("Failed"));
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    assert_eq!(rig.members("kubernetes", "kubernetes"), ["as-0-nic"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_on_an_orphans_address_leaves_its_security_rules() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("gone", &[80], &[&FIXED[..], &GUARDED].concat()));
+    rig.settle().await;
+    let before = rig.openings();
+    rig.force_delete("gone");
+    rig.apply(service("new", &[81], &FIXED));
+    rig.settle().await;
+    assert_eq!((rig.address("new"), rig.openings()), ("10.224.0.50".into(), before));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_of_a_refused_address_closes_the_old_one_before_it_goes() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[(INTERNAL, "true"), GUARDED[0]]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::reply(400, "InvalidRequest"), "/loadBalancers/").times(2));
+    rig.apply(service("web", &[80], &[&FIXED[..], &GUARDED[..1]].concat()));
+    rig.run_for(60 * SECOND).await;
+    rig.settle().await;
+    assert_eq!(rig.openings(), ["Allow 10.1.0.0/16 > 10.224.0.50:80"]);
+    let frontends =
+        rig.get("loadBalancers/kubernetes-internal")["properties"]["frontendIPConfigurations"]
+            .clone();
+    assert_eq!(texts(items(&frontends).map(|it| &it["name"])), [rig.id("web").to_string()]);
+}
