@@ -13,6 +13,7 @@ use crate::faults::Faults;
 use crate::id::Id;
 use crate::login::Tokens;
 use crate::operations::Operations;
+use crate::permissions::Permissions;
 use crate::store::Store;
 use crate::throttle::Buckets;
 use crate::{Call, CallKind, Effect, LostReply, Settings, Snapshot, groups, providers, types};
@@ -30,6 +31,7 @@ pub struct Azure {
     /// The deployments that are running.
     pub runs: Vec<Run>,
     pub tokens: Tokens,
+    pub permissions: Permissions,
     pub buckets: Buckets,
     pub faults: Faults,
     pub calls: VecDeque<Call>,
@@ -45,6 +47,7 @@ impl Azure {
             operations: Operations::default(),
             runs: Vec::new(),
             tokens: Tokens::default(),
+            permissions: Permissions::default(),
             buckets: Buckets::default(),
             faults: Faults::default(),
             calls: VecDeque::new(),
@@ -117,8 +120,10 @@ impl Azure {
             Err(refusal) => return refusal.into(),
         };
         let (headers, admitted) = self.throttle(request, &principal, kind);
-        let mut reply =
-            admitted.and_then(|()| self.route(request, kind)).unwrap_or_else(Reply::from);
+        let mut reply = admitted
+            .and_then(|()| self.authorize(request, &principal))
+            .and_then(|answered| answered.map_or_else(|| self.route(request, kind), Ok))
+            .unwrap_or_else(Reply::from);
         reply.headers.extend(headers);
         reply
     }

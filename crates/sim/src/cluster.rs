@@ -339,7 +339,11 @@ fn resource(id: String, properties: Value) -> Value {
 
 fn network() -> Vec<Value> {
     let subnets = json!([
-        {"name": "nodes", "properties": {"addressPrefixes": ["10.224.0.0/16", "fd00:224::/64"]}},
+        {"name": "nodes", "properties": {
+            "addressPrefixes": ["10.224.0.0/16", "fd00:224::/64"],
+            "networkSecurityGroup": {"id": network_id("networkSecurityGroups/nsg")},
+            "routeTable": {"id": network_id("routeTables/routes")},
+        }},
         {"name": "ilb", "properties": {"addressPrefix": "10.225.0.0/24", "privateLinkServiceNetworkPolicies": "Disabled"}},
     ]);
     let space = json!({"addressPrefixes": ["10.224.0.0/12", "fd00:224::/48"]});

@@ -119,7 +119,9 @@ impl Azure {
             .header("content-type", "application/json")
             .body(body.to_string().into())
             .map_err(|error| invalid(error.to_string()))?;
-        self.write(&Request::new(request)).map(drop)
+        let request = Request::new(request);
+        self.permissions.check_deployed(&run.id, &request)?;
+        self.write(&request).map(drop)
     }
 
     fn conclude(&mut self, mut run: Run) {

@@ -10,6 +10,7 @@ mod login;
 mod network;
 mod operations;
 mod parity;
+mod permissions;
 mod pools;
 mod recordings;
 mod requests;

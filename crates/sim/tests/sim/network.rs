@@ -132,7 +132,8 @@ async fn routes_are_checked_and_limited() {
 #[tokio::test]
 async fn a_subnet_put_erases_the_route_table_that_it_omits() {
     let arm = Arm::new();
-    let table = network_id("routeTables/routes");
+    let table = network_id("routeTables/spare");
+    arm.put(&table, &json!({"location": "eastus"})).await.accepted();
     arm.change(&subnet("ilb"), |body| body["properties"]["routeTable"] = json!({"id": table}))
         .await
         .accepted();
