@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 
 /// With the README go the pages and files that it links to.
 const FILES: [&str; 2] = ["LICENSE", "README.md"];
-const FOLDERS: [&str; 3] = ["chart", "docs", "examples"];
+const FOLDERS: [&str; 4] = ["chart", "docs", "examples", "roles"];
 /// Each shell, and the name under which it looks for the script.
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "lazuli.bash"), ("zsh", "_lazuli"), ("fish", "lazuli.fish")];

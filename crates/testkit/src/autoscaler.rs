@@ -20,6 +20,7 @@ impl World {
         let port = free_port()?;
         let mut command = Command::new(binary.as_ref());
         command.env_clear().env("SSL_CERT_FILE", self.ca_file()).arg("autoscaler");
+        command.env(crate::roles::CLIENT_ID, "autoscaler");
         command.arg(format!("--cloud-config={}", self.cloud_config().display()));
         command.arg(format!("--address=127.0.0.1:{port}")).args(flags);
         let log = self.api.folder().join(format!("autoscaler-{port}.log"));

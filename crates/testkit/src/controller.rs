@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use http::{Request, header};
 use kube::client::Body;
 
-use crate::{ApiServer, Process, free_port};
+use crate::{ApiServer, Process, free_port, roles};
 
 /// How to start a controller. Edit the fields for what flags cannot express.
 #[derive(Clone, Debug)]
@@ -55,6 +55,8 @@ impl Launch {
         let mut command = Command::new(&self.binary);
         // The user's credentials and proxies must not reach a controller under test.
         command.env_clear().env("SSL_CERT_FILE", &self.ca_file);
+        command
+            .envs(self.subcommand.map(|_| (roles::CLIENT_ID, roles::of_controller(&self.flags))));
         command
             .args(self.subcommand)
             .arg("--cloud-provider=azure")

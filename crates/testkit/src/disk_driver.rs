@@ -22,6 +22,7 @@ impl World {
         command
             .env_clear()
             .env("SSL_CERT_FILE", self.ca_file())
+            .env(crate::roles::CLIENT_ID, "disk")
             .env("AZURE_CREDENTIAL_FILE", self.cloud_config())
             // A driver that finds no azure.json must not turn to Azure's own address.
             .env("AZURE_INSTANCE_METADATA_ENDPOINT", "http://127.0.0.1:1")

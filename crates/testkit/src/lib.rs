@@ -13,6 +13,7 @@ pub mod parity;
 pub mod pki;
 mod port;
 mod process;
+pub mod roles;
 pub mod servers;
 mod wait;
 mod world;

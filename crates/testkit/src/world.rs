@@ -8,6 +8,7 @@ use serde_json::Value;
 use sim::cluster::Cluster;
 use sim::{Call, CallKind, Settings, Sim};
 
+use crate::roles::{self, Enforced};
 use crate::{ApiServer, Controller, Launch, Process};
 
 /// A cluster on a simulated Azure: all that a controller needs around it.
@@ -16,6 +17,7 @@ pub struct World {
     pub sim: Sim,
     pub server: sim::Server,
     controller_kubeconfig: PathBuf,
+    _roles: Enforced,
 }
 
 impl World {
@@ -34,7 +36,7 @@ impl World {
         let sim = Sim::new(settings);
         sim.seed(cluster.resources())?;
         let server = sim.serve((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let world = Self { api, sim, server, controller_kubeconfig };
+        let world = Self { _roles: roles::enforce(&sim)?, api, sim, server, controller_kubeconfig };
         fs::write(world.ca_file(), world.server.ca_pem())?;
         world.edit_cloud_config(|_| {})?;
         Ok(world)
@@ -73,6 +75,7 @@ impl World {
         command
             .env_clear()
             .env("SSL_CERT_FILE", self.ca_file())
+            .env(roles::CLIENT_ID, "node")
             .env("AZURE_INSTANCE_METADATA_ENDPOINT", self.server.imds_url(node))
             .args(["--node-name", node, "--kubeconfig"])
             .arg(kubeconfig);

@@ -64,6 +64,7 @@ async fn replay_all(records: impl IntoIterator<Item = &Record>) -> Result<()> {
 
 async fn replay(api: &ApiServer, kubeconfig: &Path, record: &Record) -> Result<()> {
     let sim = Sim::new(Settings::default());
+    let _roles = testkit::roles::enforce(&sim)?;
     sim.seed(record.azure.clone())?;
     let server = sim.serve((Ipv4Addr::LOCALHOST, 0).into()).await?;
     let (config_file, ca_file) =
