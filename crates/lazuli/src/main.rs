@@ -4,6 +4,8 @@ mod autoscale;
 mod completions;
 mod controller;
 mod disk;
+mod doctor;
+mod explain;
 mod logging;
 mod node;
 mod plan;
@@ -40,6 +42,8 @@ enum Command {
     Disk(Box<disk::Flags>),
     Autoscaler(autoscale::Flags),
     Plan(Box<plan::Flags>),
+    Explain(explain::Flags),
+    Doctor(doctor::Flags),
     /// Run a simulated Azure Resource Manager
     Sim(simulate::Flags),
     Completions(completions::Flags),
@@ -68,6 +72,8 @@ fn main() -> ExitCode {
             until_stopped(autoscale::run(flags))
         }
         Command::Plan(flags) => return reading::finish(plan::run(*flags)),
+        Command::Explain(flags) => return reading::finish(explain::run(flags)),
+        Command::Doctor(flags) => return reading::finish(doctor::run(flags)),
         Command::Sim(flags) => {
             logging::init(&flags.logging);
             until_stopped(simulate::run(flags))

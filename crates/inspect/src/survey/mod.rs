@@ -20,3 +20,10 @@ pub async fn first_plan(settings: &Settings, cluster: &Cluster, azure: &mut Azur
         }
     }
 }
+
+/// The same once every Service has its finalizer, without which the planner does not say what it would refuse.
+pub async fn plan_once_taken_up(settings: &Settings, cluster: &Cluster, azure: &mut Azure) -> Plan {
+    let mut cluster = cluster.clone();
+    cluster.services.values_mut().for_each(|service| service.has_finalizer = true);
+    first_plan(settings, &cluster, azure).await
+}

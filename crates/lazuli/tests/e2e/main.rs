@@ -3,6 +3,7 @@
 mod alerts;
 mod autoscaler;
 mod chart;
+mod diagnose;
 mod disk;
 mod flags;
 mod leader;
@@ -11,6 +12,7 @@ mod parity;
 mod plan;
 mod process;
 mod reload;
+mod roles;
 mod services;
 mod status;
 

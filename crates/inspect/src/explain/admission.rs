@@ -1,0 +1,185 @@
+//! The steps at the security groups: first the probe's packets, then the clients'.
+
+use azure::model::Probe;
+use plan::Family;
+use plan::service::annotation::PREFIX;
+
+use super::asked::Clients;
+use super::gate::{Ruling, Target};
+use super::network::Backend;
+use super::path::{Forwarding, REPAIR, Tracer};
+use super::security::Match;
+use super::{Stage, Verdict, tags, traps};
+use crate::words::some_of;
+
+const NO_RULES: &str = "azure-disable-load-balancer-nsg-rule";
+
+impl<'a> Forwarding<'a> {
+    pub fn probe(&self) -> Option<&'a Probe> {
+        let name = self.rule.properties.probe_name();
+        self.front.balancer.properties.probes.iter().find(|probe| probe.name == name)
+    }
+
+    pub fn target<'p>(&self, protocol: &'p str) -> Target<'p> {
+        let is_closed = self.front.is_public() && !self.front.balancer.is_basic();
+        Target {
+            protocol,
+            floating: self.floats.then_some(self.address),
+            port: self.port,
+            unguarded: if is_closed { Verdict::Broken } else { Verdict::Open },
+        }
+    }
+}
+
+impl Tracer<'_> {
+    /// Returns the members that may be in rotation, or all if none is.
+    pub fn probe<'f>(&mut self, forwarding: &Forwarding<'f>) -> Vec<&'f Backend> {
+        let all: Vec<_> = forwarding.backends.iter().collect();
+        let Some(Probe { properties: probe, .. }) = forwarding.probe() else {
+            self.step(
+                Stage::Probe,
+                Verdict::Open,
+                "none: every member gets traffic, well or not".into(),
+            );
+            return all;
+        };
+        let port = probe.port.unwrap_or_default();
+        let request = probe.path.as_ref().map(|path| format!(" GET {path}")).unwrap_or_default();
+        let what = format!("{}{request} on port {port}", probe.protocol.to_uppercase());
+        // Azure's docs make a security group a condition for IPv6 probes, and do not say more.
+        let unguarded = if self.family == Family::V4 { Verdict::Open } else { Verdict::Unknown };
+        let target = Target { protocol: "Tcp", floating: None, port, unguarded };
+        let source = Clients::Address(tags::probe_source(self.family));
+        let rulings = forwarding.gates.rule_on(&source, self.family, target, &all);
+        let best = rulings.iter().map(|it| it.verdict).min().unwrap_or(Verdict::Unknown);
+        for ruling in &rulings {
+            let deciders = ruling.passage.rules.iter().filter(|rule| rule.matches == Match::All);
+            let fate = match (ruling.verdict, ruling.gate) {
+                (_, None) => {
+                    "cannot be followed: a NIC, subnet or security group could not be read".into()
+                }
+                (Verdict::Open, Some(gate)) if gate.groups.is_empty() => {
+                    "meets no security group".into()
+                }
+                (Verdict::Open, _) => {
+                    format!("is admitted by {}", some_of(deciders.map(|it| &it.name)))
+                }
+                (Verdict::Broken, _) => "is denied, so no traffic is sent there".into(),
+                _ => "may or may not be admitted".into(),
+            };
+            // A member that fails its probe costs nothing while another passes.
+            let step = self.step(
+                Stage::Probe,
+                best,
+                format!("{what} {fate}{}", only_on(ruling, &rulings)),
+            );
+            if ruling.verdict != Verdict::Open {
+                step.rules = ruling.passage.rules.clone();
+            }
+            if ruling.verdict == Verdict::Broken {
+                step.remedy(
+                    "Allow the service tag AzureLoadBalancer ahead of the rule that denies it.",
+                );
+            }
+        }
+        let passing =
+            rulings.iter().filter(|it| it.verdict != Verdict::Broken || best == Verdict::Broken);
+        passing.flat_map(|it| it.members.iter().copied()).collect()
+    }
+
+    pub fn security<'f>(&mut self, forwarding: &Forwarding<'f>, in_rotation: &[&'f Backend]) {
+        let (family, front) = (self.family, forwarding.front);
+        if let Some(from) =
+            self.facts.from.filter(|it| front.is_public() && !tags::public().contains(*it))
+        {
+            let text = format!("{from} is private, and would arrive from some public address");
+            self.step(Stage::Security, Verdict::Unknown, text).remedy("Ask about that address.");
+            return;
+        }
+        let clients = self.clients(front);
+        if clients.is_empty() {
+            self.step(
+                Stage::Security,
+                Verdict::Off,
+                format!("the Service names no valid {family} source"),
+            );
+        }
+        let members = self.hosts_if_probed(forwarding, in_rotation);
+        for clients in &clients {
+            let target = forwarding.target(self.protocol());
+            let rulings = forwarding.gates.rule_on(clients, family, target, &members);
+            let is_somewhere_open = rulings.iter().any(|it| it.verdict != Verdict::Broken);
+            for ruling in &rulings {
+                let text = format!("{}{}", say(ruling, clients), only_on(ruling, &rulings));
+                let verdict = match ruling.verdict {
+                    Verdict::Broken if is_somewhere_open => Verdict::Partial,
+                    verdict => verdict,
+                };
+                let remedy = self.remedy(ruling, clients);
+                let step = self.step(Stage::Security, verdict, text);
+                (step.rules, step.remedy) = (ruling.passage.rules.clone(), remedy);
+            }
+        }
+    }
+
+    fn remedy(&self, ruling: &Ruling<'_>, clients: &Clients) -> Option<String> {
+        let gate =
+            ruling.gate.filter(|_| matches!(ruling.verdict, Verdict::Broken | Verdict::Partial))?;
+        let mut denials = ruling.passage.rules.iter().filter(|it| !it.allows);
+        let Some(denial) = denials.find(|it| matches!(it.matches, Match::Some | Match::All)) else {
+            return Some("Attach the security group of azure.json to the Nodes' subnet.".into());
+        };
+        let (name, group) = (&denial.name, &denial.group);
+        let is_managed =
+            |id: &azure::ResourceId| Some(id) == self.facts.config.security_group.as_ref();
+        let is_unnamed = |address| {
+            let named = self.asked.named_clients(self.family);
+            named.is_some_and(|named| {
+                !named.iter().any(|it| matches!(it.resolve(&gate.tags, self.family), (all, None) if all.contains(address)))
+            })
+        };
+        Some(match clients {
+            _ if !gate.groups.iter().any(|(id, _)| id.name() == group && is_managed(id)) => {
+                format!("Lazuli does not manage {group}. Add a rule to it ahead of {name}.")
+            }
+            _ if self.asked.is_on(NO_RULES) => {
+                format!("{PREFIX}{NO_RULES} leaves the rules to you. Add one ahead of {name}.")
+            }
+            _ if traps::not_quite_internal(self.asked).is_some() && name == "DenyAllInBound" => {
+                "See the note on making the Service internal.".into()
+            }
+            Clients::Address(address) if is_unnamed(*address) => {
+                format!("{address} is not among the Service's source ranges. Add it there.")
+            }
+            _ if name == "DenyAllInBound" || name.starts_with("k8s-azure-lb_") => {
+                format!("No rule admits it. {REPAIR}")
+            }
+            _ => format!("{name} is not Lazuli's. Narrow it, or move it behind Lazuli's rules."),
+        })
+    }
+}
+
+fn say(ruling: &Ruling<'_>, clients: &Clients) -> String {
+    let Some(gate) = ruling.gate else {
+        return "a NIC, subnet or security group could not be read".into();
+    };
+    let groups = gate.groups.iter().map(|(id, place)| format!("{} on {place}", id.name()));
+    let groups = groups.collect::<Vec<_>>().join(", then ");
+    match ruling.verdict {
+        Verdict::Open if groups.is_empty() => "no security group is on the subnet or the NIC".into(),
+        Verdict::Broken if groups.is_empty() => {
+            "no security group is on the subnet or the NIC, and a Standard public address is closed without one".into()
+        }
+        Verdict::Open => format!("{groups}: admits {clients}"),
+        Verdict::Broken => format!("{groups}: denies {clients}"),
+        Verdict::Partial => format!("{groups}: denies part of {clients}"),
+        _ => format!("{groups}: may or may not admit {clients}"),
+    }
+}
+
+fn only_on(ruling: &Ruling<'_>, all: &[Ruling<'_>]) -> String {
+    match all.len() {
+        1 => String::new(),
+        _ => format!(" (on {})", some_of(ruling.members.iter().map(|it| &it.name))),
+    }
+}
