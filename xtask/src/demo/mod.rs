@@ -1,5 +1,6 @@
 //! `cargo xtask demo`: the real processes, driven as a user would drive them.
 
+mod hints;
 mod summary;
 
 use std::ffi::OsStr;
@@ -10,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use kube::api::{Api, ListParams};
-use serde_json::Value;
+use serde_json::{Value, json};
 use testkit::{ApiServer, Launch, Process, addresses, servers};
 
 use crate::table;
@@ -39,25 +41,30 @@ pub async fn run(lazuli: &Path, once: bool) -> Result<()> {
     println!("\nAfter {:.1} s, in Kubernetes:", applied.elapsed().as_secs_f64());
     table::print(&services.iter().map(summary::service).collect::<Vec<_>>());
 
-    let resources = azure.resources().await?;
+    // No address waits for the machines to join its pool.
+    let filled = async || {
+        let resources = azure.resources().await?;
+        ensure!(
+            resources.iter().flat_map(summary::pool_sizes).all(|size| size == MACHINES),
+            "some have not"
+        );
+        Ok(resources)
+    };
+    let resources = controller.wait_until("the machines to join the pools", filled).await?;
     println!("\nIn Azure:");
     table::print(&resources.iter().flat_map(summary::resource).collect::<Vec<_>>());
     let known: Vec<_> = resources.iter().flat_map(summary::addresses).collect();
     for address in services.iter().flat_map(addresses) {
         ensure!(known.contains(&&*address), "Azure has no frontend or public IP at {address}");
     }
+    for service in &services {
+        api.apply(stand_in_endpoint(service)).await?;
+    }
     if once {
         return Ok(());
     }
 
-    println!("\nTry it from another terminal:");
-    println!("  export KUBECONFIG={}", api.kubeconfig().display());
-    println!("  alias kubectl={}", servers::locate("kubectl")?.display());
-    println!("  kubectl create service loadbalancer hello --tcp=80");
-    println!("  kubectl get services --watch");
-    println!("  kubectl describe service hello");
-    println!("  curl --cacert {} {}{STATE}", azure.ca_file().display(), azure.url);
-    println!("  tail -f {}", controller.log_path().display());
+    hints::print(lazuli, &api, &azure, controller.log_path())?;
     println!("\nThe addresses are simulated and carry no traffic. Ctrl-C stops everything.");
     loop {
         controller.ensure_running()?;
@@ -65,6 +72,9 @@ pub async fn run(lazuli: &Path, once: bool) -> Result<()> {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
+
+/// What `lazuli sim` starts with.
+const MACHINES: usize = 3;
 
 /// The simulator's control route that lists all it holds.
 const STATE: &str = "/sim/state";
@@ -119,11 +129,24 @@ async fn served(api: &ApiServer) -> Result<Vec<Service>> {
     let services = Api::<Service>::all(api.client()).list(&balancers).await?.items;
     ensure!(!services.is_empty(), "there are none");
     for service in &services {
-        ensure!(
-            !addresses(service).is_empty(),
-            "{} has none",
-            kube::ResourceExt::name_any(service)
-        );
+        ensure!(!addresses(service).is_empty(), "{} has none", service.name_any());
     }
     Ok(services)
+}
+
+/// No Pod runs here, and `lazuli explain` follows a packet as far as its endpoints.
+fn stand_in_endpoint(service: &Service) -> Value {
+    let ports = service.spec.iter().flat_map(|spec| &spec.ports).flatten();
+    let ports: Value = ports
+        .map(|it| json!({"name": it.name, "port": it.port, "protocol": it.protocol}))
+        .collect();
+    let (name, namespace) = (service.name_any(), service.namespace());
+    json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": name, "namespace": namespace, "labels": {"kubernetes.io/service-name": name}},
+        "addressType": "IPv4",
+        "ports": ports,
+        "endpoints": [{"addresses": ["10.244.0.2"], "nodeName": "pool000000"}],
+    })
 }

@@ -28,14 +28,11 @@ pub fn resource(resource: &Value) -> Vec<[String; 3]> {
             ]]
         }
         "Microsoft.Network/loadBalancers" => {
-            let pools = list(&properties["backendAddressPools"]).iter();
-            let machines =
-                pools.map(|pool| list(&pool["properties"]["backendIPConfigurations"]).len()).sum();
             let parts = [
                 count(list(&properties["frontendIPConfigurations"]).len(), "frontend"),
                 count(list(&properties["loadBalancingRules"]).len(), "rule"),
                 count(list(&properties["probes"]).len(), "probe"),
-                count(machines, "machine"),
+                count(pool_sizes(resource).sum(), "machine"),
             ];
             vec![["load balancer".into(), name.into(), parts.join(", ")]]
         }
@@ -45,6 +42,11 @@ pub fn resource(resource: &Value) -> Vec<[String; 3]> {
             .collect(),
         _ => Vec::new(),
     }
+}
+
+pub fn pool_sizes(resource: &Value) -> impl Iterator<Item = usize> {
+    let pools = list(&resource["properties"]["backendAddressPools"]).iter();
+    pools.map(|pool| list(&pool["properties"]["backendIPConfigurations"]).len())
 }
 
 /// The public and private addresses at which a resource takes traffic.
