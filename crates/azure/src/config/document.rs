@@ -74,12 +74,19 @@ pub fn parse(bytes: &[u8], known: &BTreeSet<&'static str>) -> Result<Vec<Entry>>
     }
 }
 
-/// The parser trips over a `//` comment only further on, with a message about something else.
+/// The parser trips over these only further on, or with a message about something else.
 fn with_hint(mut error: ConfigError, text: &str) -> ConfigError {
+    let stranger = |line: &str| match line.trim_start_matches([' ', '\t']) {
+        line if line.starts_with("//") => Some("// comment"),
+        line if line.starts_with("```") => Some("Markdown fence"),
+        line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => Some("no-break space"),
+        _ => None,
+    };
     if let ConfigError::Syntax { cause, .. } = &mut error
-        && let Some(index) = text.lines().position(|line| line.trim_start().starts_with("//"))
+        && let Some((what, line)) =
+            text.lines().zip(1..).find_map(|(it, n)| Some((stranger(it)?, n)))
     {
-        *cause += &format!("; the // comment on line {} is neither JSON nor YAML", index + 1);
+        *cause += &format!("; the {what} on line {line} is neither JSON nor YAML");
     }
     error
 }

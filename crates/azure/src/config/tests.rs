@@ -44,6 +44,16 @@ fn defaults_are_upstreams_and_no_pacing_binds() {
 }
 
 #[test]
+fn what_pasting_from_a_page_leaves_is_named() {
+    for (text, cause) in [
+        (format!("```yaml\n{YAML}```"), "Markdown fence on line 1"),
+        (YAML.replace("Group: ", "Group:\u{a0}"), "no-break space on line 2"),
+    ] {
+        assert!(error(&text).contains(cause), "{}", error(&text));
+    }
+}
+
+#[test]
 fn the_network_subscription_holds_all_but_machines_and_private_links() {
     let config = config(json!({
         "resourceGroup": "Nodes",
