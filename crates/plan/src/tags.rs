@@ -42,21 +42,21 @@ impl Marker {
 ///
 /// Other tags stay unless `keep` lists prefixes, in which case only those with one do.
 pub(crate) fn merged(current: &Option<Tags>, wanted: &Tags, keep: &[Name]) -> Option<Tags> {
+    let stays = |key: &Name| {
+        keep.is_empty() || wanted.contains_key(key) || keep.iter().any(|it| key.has_prefix(it))
+    };
+    let is_missing = |(key, value): &(&Name, &String)| {
+        let present = current.as_ref().and_then(|tags| tags.get(*key));
+        !present.is_some_and(|present| present.eq_ignore_ascii_case(value))
+    };
+    let missing: Vec<_> = wanted.iter().filter(is_missing).collect();
+    if missing.is_empty() && current.iter().flatten().all(|(key, _)| stays(key)) {
+        return None;
+    }
     let mut tags = current.clone().unwrap_or_default();
-    let count = tags.len();
-    if !keep.is_empty() {
-        tags.retain(|key, _| {
-            wanted.contains_key(key) || keep.iter().any(|prefix| key.has_prefix(prefix))
-        });
-    }
-    let mut changed = tags.len() != count;
-    for (key, value) in wanted {
-        if !tags.get(key).is_some_and(|present| present.eq_ignore_ascii_case(value)) {
-            tags.insert(key.clone(), value.clone());
-            changed = true;
-        }
-    }
-    changed.then_some(tags)
+    tags.retain(|key, _| stays(key));
+    tags.extend(missing.into_iter().map(|(key, value)| (key.clone(), value.clone())));
+    Some(tags)
 }
 
 /// The same for a resource that the Services share, which is left alone unless tags are configured.

@@ -6,6 +6,7 @@ mod namespaces;
 mod orphans;
 mod patches;
 mod reporter;
+mod rest;
 
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -19,6 +20,7 @@ use self::locker::{Locker, Turn};
 use self::namespaces::Namespaces;
 use self::orphans::Orphans;
 use self::reporter::Reporter;
+use self::rest::Rest;
 use crate::events::Events;
 use crate::watch::Change;
 use crate::{Context, Metrics, Reconciler, Round};
@@ -75,7 +77,9 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         "serving Services"
     );
 
+    let mut rest = Rest::default();
     loop {
+        let started = fleet::now();
         while let Ok(sighting) = sightings.try_recv() {
             it.is_outdated |= it.absorb(sighting);
         }
@@ -84,6 +88,9 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         }
         it.reporter
             .report(it.reconciler.cluster(), &it.plan, |node| it.intake.node_reference(node));
+        if let Some(pause) = Some(rest.after(started, fleet::now())).filter(|it| !it.is_zero()) {
+            tokio::time::sleep(pause).await;
+        }
         // A heartbeat is no news, and must not cost a pass over all Services.
         while !it.wait(&mut sightings).await {}
     }

@@ -182,8 +182,11 @@ impl Reporter {
         let now = now();
         let retry = retries.filter(|time| *time > now).min();
         tokio::select! {
-            Some(Ok((id, result))) = self.patches.join_next() => {
-                self.records.entry(id).and_modify(|record| record.patched(&self.events, result));
+            Some(first) = self.patches.join_next() => {
+                let others = std::iter::from_fn(|| self.patches.try_join_next());
+                for (id, result) in [first].into_iter().chain(others).flatten() {
+                    self.records.entry(id).and_modify(|record| record.patched(&self.events, result));
+                }
             }
             () = fleet::sleep_until(retry) => {}
         }

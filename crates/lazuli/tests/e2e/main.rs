@@ -10,6 +10,7 @@ mod leader;
 mod nodes;
 mod parity;
 mod plan;
+mod plans;
 mod process;
 mod reload;
 mod roles;

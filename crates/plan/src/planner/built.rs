@@ -1,7 +1,7 @@
 //! The load balancers as they stand, indexed by what planning asks of them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use azure::model::{Child, Frontend, List, LoadBalancer, Probe, Rule, State};
@@ -15,7 +15,7 @@ pub struct Balancer<'a> {
     pub resource: &'a LoadBalancer,
     seats: Vec<Seat<'a>>,
     by_name: HashMap<&'a Name, usize>,
-    by_ip: BTreeMap<&'a ResourceId, usize>,
+    by_ip: HashMap<&'a ResourceId, usize>,
     by_address: HashMap<IpAddr, usize>,
 }
 

@@ -80,10 +80,10 @@ pub(in crate::planner) fn try_ip_tags<'a>(
         Some(ip) => Write::new(scope.clone(), &ip.id, &ip.etag, Action::Delete),
         None => {
             let user = User { case, spec, choice: &choice, is_attached: false };
-            let mut ip = new_ip(round, &user)?;
+            let mut ip: Cow<PublicIp> = Cow::Owned(new_ip(round, &user)?);
             let tags = wanted_tags(round, &ip, std::slice::from_ref(&user));
             mark(round, &mut ip, &user, &tags, None);
-            Write::put(scope.clone(), &ip, false)
+            Write::put(scope.clone(), &*ip, false)
         }
     };
     case.may_change(round, &choice.id)?;
@@ -126,16 +126,17 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
             user.case.set_back(label_taken(&other.case.service.key, &draft));
             continue;
         }
-        let mut changed = PublicIp::clone(&draft);
+        let mut changed = Cow::Borrowed(&*draft);
         let Some(()) =
             user.case.pass(shape(round, &mut changed, user, is_managed.then_some(&tags)))
         else {
             continue;
         };
-        if (changed != *draft || state == State::Failed)
+        let is_changed = matches!(changed, Cow::Owned(_)) && changed != draft;
+        if (is_changed || state == State::Failed)
             && user.case.pass(user.case.may_change(round, id)).is_some()
         {
-            draft = Cow::Owned(changed);
+            draft = Cow::Owned(changed.into_owned());
             changing.push(user.case);
             user.case.differs_in(id);
         }
@@ -212,13 +213,13 @@ fn wanted_tags(round: &Round<'_>, ip: &PublicIp, users: &[User<'_, '_>]) -> Tags
 /// Makes one Service's changes. `tags` is `None` for the user's own IP, which is never tagged.
 fn shape(
     round: &Round<'_>,
-    ip: &mut PublicIp,
+    ip: &mut Cow<'_, PublicIp>,
     user: &User<'_, '_>,
     tags: Option<&Tags>,
 ) -> Step<()> {
     let key = &user.case.service.key;
     if round.config.sku == Sku::Standard && (ip.sku.is_none() || ip.is_basic()) {
-        ip.sku = Some(model::Sku::named("Standard"));
+        ip.to_mut().sku = Some(model::Sku::named("Standard"));
     }
     let mut dns_holder = DNS_HOLDER.on(ip).map(Name::from);
     if let Some(label) = &user.spec.dns_label {
@@ -226,8 +227,8 @@ fn shape(
             return Err(label_taken(other, ip));
         }
         if ip.properties.dns.as_ref().and_then(|dns| dns.label.as_ref()) != label.as_ref() {
-            let settings = ip.properties.dns.take().unwrap_or_default();
-            ip.properties.dns = label.clone().map(|label| model::DnsSettings {
+            let settings = ip.properties.dns.clone().unwrap_or_default();
+            ip.to_mut().properties.dns = label.clone().map(|label| model::DnsSettings {
                 label: Some(label),
                 fqdn: None,
                 ..settings
@@ -244,7 +245,7 @@ fn shape(
 /// Gives a managed IP its tags and IP tags.
 fn mark(
     round: &Round<'_>,
-    ip: &mut PublicIp,
+    ip: &mut Cow<'_, PublicIp>,
     user: &User<'_, '_>,
     tags: &Tags,
     dns_holder: Option<Name>,
@@ -265,7 +266,7 @@ fn mark(
             tag: tag.clone(),
             ..IpTag::default()
         };
-        ip.properties.ip_tags = wanted.tags.iter().map(ip_tag).collect();
+        ip.to_mut().properties.ip_tags = wanted.tags.iter().map(ip_tag).collect();
     }
     let mut wanted: Tags = tags.clone();
     wanted.retain(|tag, _| round.config.tags.contains_key(tag) || user.spec.tags.contains_key(tag));
@@ -278,7 +279,7 @@ fn mark(
     CLUSTER.on(ip).into_iter().for_each(|cluster| CLUSTER.set(&mut wanted, cluster));
     dns_holder.into_iter().for_each(|holder| DNS_HOLDER.set(&mut wanted, &holder));
     if let Some(tags) = tags::merged(&ip.tags, &wanted, &[]) {
-        ip.tags = Some(tags);
+        ip.to_mut().tags = Some(tags);
     }
 }
 
