@@ -19,6 +19,8 @@ pub struct Launch {
     /// The simulator's certificate authority.
     pub ca_file: PathBuf,
     pub log_folder: PathBuf,
+    /// Whether it is held to Lazuli's Azure role. If not, it logs in as `azure.json` says and may do anything.
+    pub has_role: bool,
     /// These follow the standard ones and override them, `--controllers` included.
     pub flags: Vec<String>,
 }
@@ -37,6 +39,7 @@ impl Launch {
             kubeconfig: api.kubeconfig().to_owned(),
             ca_file,
             log_folder: api.folder().to_owned(),
+            has_role: true,
             flags: Vec::new(),
         }
     }
@@ -55,8 +58,9 @@ impl Launch {
         let mut command = Command::new(&self.binary);
         // The user's credentials and proxies must not reach a controller under test.
         command.env_clear().env("SSL_CERT_FILE", &self.ca_file);
-        command
-            .envs(self.subcommand.map(|_| (roles::CLIENT_ID, roles::of_controller(&self.flags))));
+        if self.has_role && self.subcommand.is_some() {
+            command.env(roles::CLIENT_ID, roles::of_controller(&self.flags));
+        }
         command
             .args(self.subcommand)
             .arg("--cloud-provider=azure")

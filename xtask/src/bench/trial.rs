@@ -41,12 +41,17 @@ impl<'a> Trial<'a> {
         Self { world, binary, subject: None, start: None, took: None }
     }
 
-    /// With every right, since another controller may need more than the chart grants.
+    /// With every right, since another controller may need more than the chart and the role grant.
     fn launch(&self, flags: &[&str]) -> Launch {
         let launch = self.world.launch(self.binary).flags(flags);
         let subcommand =
             launch.subcommand.filter(|_| !self.binary.ends_with("cloud-controller-manager"));
-        Launch { kubeconfig: self.world.api.kubeconfig().to_owned(), subcommand, ..launch }
+        Launch {
+            kubeconfig: self.world.api.kubeconfig().to_owned(),
+            subcommand,
+            has_role: false,
+            ..launch
+        }
     }
 
     pub fn spawn_controller(&mut self) -> Result<()> {
