@@ -132,7 +132,8 @@ async fn a_new_node_is_no_drift_and_is_opened_for_a_drifted_service_too() {
 async fn a_period_costs_three_reads_however_many_services_there_are() {
     let services = (0..40).map(|number| service(&format!("s{number}"), &[80], &[]));
     let mut rig = serving(Drift::Repair, services).await;
-    rig.run_for(3 * PERIOD * SECOND).await;
+    // A list that was read just now is due at the very end of the third period.
+    rig.run_for(3 * PERIOD * SECOND + SECOND / 2).await;
     let reads = rig.sim.calls().into_iter().filter(|call| call.kind == CallKind::Read);
     assert_eq!(reads.count(), 3 * 3);
 }
