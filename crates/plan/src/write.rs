@@ -45,7 +45,7 @@ pub struct Effect {
     pub services: BTreeSet<ServiceId>,
     /// The Nodes whose pool membership it changes.
     pub nodes: Vec<String>,
-    /// The destinations whose security rules it changes.
+    /// The destinations whose security rules it changes, or whose frontends it drops.
     pub addresses: BTreeSet<IpAddr>,
     /// Other scopes whose ETags or back-references Azure moves along with it.
     pub disturbs: BTreeSet<Scope>,

@@ -135,6 +135,11 @@ impl Store {
         self.reindex(id);
     }
 
+    /// The body that a running write replaces.
+    pub fn replaced_body(&mut self, id: &Id) -> Option<&mut Value> {
+        Some(&mut self.entries.get_mut(id)?.pending.as_mut()?.before.as_mut()?.0)
+    }
+
     pub fn set_state(&mut self, id: &Id, state: &str) {
         if let Some(entry) = self.entries.get_mut(id) {
             entry.state = state.into();

@@ -152,6 +152,11 @@ async fn send(
             state.counts.stale_reads += 1;
             return Some(reply);
         }
+        if method == Method::PUT
+            && (url.contains("/virtualMachines/") || url.contains("/networkInterfaces/"))
+        {
+            state.checker.wrote_machine(request.uri().path());
+        }
         if let Some(reply) = state.wires.sabotage.and_then(|it| it.apply(&mut request)) {
             return Some(reply);
         }

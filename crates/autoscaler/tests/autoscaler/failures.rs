@@ -182,3 +182,13 @@ async fn a_list_that_still_shows_a_deleted_instance_adds_no_machine() {
     rig.run_for(30).await;
     assert_eq!(rig.capacity("set"), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn orders_that_take_turns_at_being_refused_do_not_outbid_each_other() {
+    let rig = Rig::scale_set(2).await;
+    for _ in 0..3 {
+        rig.grow("set", 1).await.unwrap();
+    }
+    rig.run_for(120).await;
+    assert_eq!((rig.capacity("set"), rig.size("set").await), (5, 5));
+}

@@ -80,3 +80,45 @@ async fn the_retry_of_a_refused_address_closes_the_old_one_before_it_goes() {
             .clone();
     assert_eq!(texts(items(&frontends).map(|it| &it["name"])), [rig.id("web").to_string()]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_is_not_opened_while_a_write_that_drops_it_is_under_way() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &FIXED));
+    rig.settle().await;
+    let slow = sim::Fault::new(Effect::throttle(20 * SECOND)).method(http::Method::DELETE);
+    rig.sim.inject(slow.times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(10 * SECOND).await;
+    rig.apply(service("web", &[80], &[&FIXED[..], &GUARDED].concat()));
+    rig.settle().await;
+    assert_eq!(denied(&rig), ["10.224.0.50:*"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_does_not_inherit_its_neighbours_deny_rule() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("open", &[80], &FIXED));
+    rig.apply(service("guarded", &[81], &[&FIXED[..], &GUARDED].concat()));
+    rig.settle().await;
+    rig.apply(service("open", &[80], &[&FIXED[..], &[BAD]].concat()));
+    rig.delete("guarded");
+    rig.settle().await;
+    assert_eq!(rig.openings(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_moved_service_is_not_ready_while_its_old_frontend_may_stand() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("stays", &[80], &[(INTERNAL, "true")]));
+    rig.apply(service("web", &[80], &FIXED));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::SlowOperation(30 * SECOND), "/kubernetes-internal").times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(10 * SECOND).await;
+    rig.restart().await;
+    rig.run_for(10 * SECOND).await;
+    assert!(!rig.is_ready("web"), "{:#?}", rig.summary());
+    rig.settle().await;
+    assert!(rig.is_ready("web"));
+}

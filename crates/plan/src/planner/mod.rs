@@ -237,6 +237,12 @@ impl<'a> Round<'a> {
             && self.balancer(balancer).is_some_and(|it| it.resource.is_basic())
     }
 
+    /// Whether a write that is under way takes the address off the load balancer.
+    fn is_giving_up(&self, balancer: &ResourceId, address: IpAddr) -> bool {
+        self.view.observed.pending.get(balancer).is_some_and(|it| it.addresses.contains(&address))
+            || self.balancer(balancer).is_some_and(|it| it.state() == azure::model::State::Deleting)
+    }
+
     /// The zones of a new address.
     fn zones(&self) -> Step<azure::model::List<String>> {
         let zones = if spreads_over_zones(self.config) { self.view.zones()? } else { &[] };

@@ -154,8 +154,15 @@ pub fn retire_number(store: &mut Store, instance: &Id) {
 
 /// Lowers the capacity for a machine that was deleted by itself.
 pub fn count_out(store: &mut Store, set: &Id) {
-    if let Some(capacity) = store.get(set).and_then(|set| capacity(&set.body)) {
-        store.update(set, |body| body.slot("sku").set("capacity", capacity.saturating_sub(1)));
+    let lower = |body: &mut Value| {
+        if let Some(capacity) = capacity(body) {
+            body.slot("sku").set("capacity", capacity.saturating_sub(1));
+        }
+    };
+    if store.get(set).is_some_and(|set| capacity(&set.body).is_some()) {
+        store.update(set, lower);
+        // Or a running write would seem to change the capacity, and one that supersedes it would not.
+        store.replaced_body(set).into_iter().for_each(lower);
     }
 }
 

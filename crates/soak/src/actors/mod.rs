@@ -55,11 +55,13 @@ impl Process {
             {
                 let state = &mut *world.state();
                 state.counts.kills += 1;
-                state.checker.after_kill(self);
+                state.checker.note(|| format!("{self:?} is killed"));
                 state.set_unfinished(&format!("{self:?}"), Some("it is down".into()));
             }
             sleep(down).await;
-            world.state().set_unfinished(&format!("{self:?}"), None);
+            let state = &mut *world.state();
+            state.checker.before_restart(self);
+            state.set_unfinished(&format!("{self:?}"), None);
         }
     }
 

@@ -87,7 +87,7 @@ impl Checker {
         let resource = written.splitn(8, '/').last().unwrap_or_default();
         self.note(|| format!("ended: {resource} {}", changes.unwrap_or_default()));
         self.check_foreign(&before.foreign);
-        self.check_traffic(&before);
+        self.check_traffic(&before, written);
         self.check_machines(&before, nodes);
     }
 
@@ -100,8 +100,7 @@ impl Checker {
         self.machines.excuse(&before, &self.now);
     }
 
-    pub fn after_kill(&mut self, process: Process) {
-        self.note(|| format!("{process:?} is killed"));
+    pub fn before_restart(&mut self, process: Process) {
         if process == Process::Controller {
             self.machines.forget_departures();
         }

@@ -20,6 +20,10 @@ pub struct Ledger {
     records: BTreeMap<String, Record>,
     /// Addresses whose rules someone has edited. Lazuli may not know yet.
     tampered: BTreeSet<IpAddr>,
+    /// Counts writes and reports, to tell which came first.
+    clock: u64,
+    /// When the latest write to each machine was sent, by its ID in lower case.
+    sent: BTreeMap<String, u64>,
 }
 
 struct Record {
@@ -27,6 +31,7 @@ struct Record {
     asks: Vec<Ask>,
     /// The reported addresses, for as long as nobody touches the Service.
     settled: Option<Vec<IpAddr>>,
+    settled_at: u64,
     has_used_other_group: bool,
 }
 
@@ -38,7 +43,15 @@ impl Ledger {
     pub fn excuse(&mut self, before: &Picture, after: &Picture) {
         let flows = before.flows.symmetric_difference(&after.flows).map(|it| it.packet.destination);
         let entries = before.entries.symmetric_difference(&after.entries).map(|it| it.destination);
-        self.tampered.extend(flows.chain(entries));
+        let rules = |it: &Picture| -> BTreeSet<_> {
+            let frontends = it.network.frontends.iter();
+            frontends
+                .flat_map(|it| it.rules.iter().map(|rule| (it.address, rule.name.clone())))
+                .collect()
+        };
+        let unruled = &rules(before) - &rules(after);
+        self.tampered
+            .extend(flows.chain(entries).chain(unruled.into_iter().map(|(address, _)| address)));
     }
 
     fn is_tampered(&self, flow: &Flow) -> bool {
@@ -56,8 +69,13 @@ impl Ledger {
 
 impl Checker {
     pub fn asked(&mut self, service: &Value, number: u16, ask: Ask) {
-        let new =
-            || Record { number, asks: Vec::new(), settled: None, has_used_other_group: false };
+        let new = || Record {
+            number,
+            asks: Vec::new(),
+            settled: None,
+            settled_at: 0,
+            has_used_other_group: false,
+        };
         let record = self.services.records.entry(owner(service)).or_insert_with(new);
         // A refused edit that changes nothing else must leave the Service as it was.
         let sound = |ask: &Ask| Ask { is_bad: false, ..*ask };
@@ -66,6 +84,11 @@ impl Checker {
         }
         record.has_used_other_group |= ask.place == Place::InOtherGroup;
         record.asks.push(ask);
+    }
+
+    pub fn wrote_machine(&mut self, id: &str) {
+        self.services.clock += 1;
+        self.services.sent.insert(id.to_ascii_lowercase(), self.services.clock);
     }
 
     pub fn latest_ask(&self, service: &Value) -> Option<Ask> {
@@ -92,6 +115,7 @@ impl Checker {
                 );
             }
             None => {
+                record.settled_at = self.services.clock;
                 record.asks.drain(..record.asks.len() - 1);
                 let is_excused = |flow: &Flow| self.services.is_tampered(flow);
                 let (missing, extra) = (self.missing(&owner, &[]), self.extra(&owner));
@@ -113,7 +137,7 @@ impl Checker {
         self.services.records.remove(&owner);
     }
 
-    pub(super) fn check_traffic(&mut self, before: &Picture) {
+    pub(super) fn check_traffic(&mut self, before: &Picture, written: &str) {
         let (now, ledger) = (&self.now, &self.services);
         let mut found = Vec::new();
         for flow in now.flows.difference(&before.flows) {
@@ -149,7 +173,11 @@ impl Checker {
             }
         }
         for flow in before.flows.difference(&now.flows) {
-            let is_settled = ledger.records.get(&flow.owner).is_some_and(|it| it.settled.is_some());
+            // No address waits for the pool, so a machine that was on its way out by then may go, and come back.
+            let sent = ledger.sent.get(&written.to_ascii_lowercase());
+            let is_settled = ledger.records.get(&flow.owner).is_some_and(|it| {
+                it.settled.is_some() && sent.is_none_or(|sent| *sent > it.settled_at)
+            });
             let has_left = flow.backend.is_some_and(|it| self.machines.may_have_left(it));
             if is_settled && self.is_owed(flow) && !has_left && !ledger.is_tampered(flow) {
                 found.push((Promise::SparesTheRest, format!("an untouched Service lost {flow:?}")));

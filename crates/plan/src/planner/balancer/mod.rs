@@ -5,17 +5,19 @@ mod tidy;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use azure::config::Sku;
 use azure::model::{self, LoadBalancer, State};
 use azure::{ResourceId, Scope};
 
-use super::Round;
 use super::built::Balancer;
 use super::case::{Case, Stance};
+use super::frontend::Anchor;
 use super::pools::Attachments;
 use super::security::Guard;
 use super::target::Target;
+use super::{Round, public_ip};
 use crate::write::new_resource;
 use crate::{Action, ServiceId, Write, tags};
 
@@ -95,8 +97,19 @@ impl<'r, 'a> Draft<'r, 'a> {
         let state = self.built.map_or(State::Succeeded, Balancer::state);
         self.await_addresses(state);
         let is_ours = state != State::Succeeded && round.is_named_as_ours(self.id);
-        let leaving =
-            || self.cases.iter().filter(|case| is_ours && matches!(case.stance, Stance::Remove));
+        // What it no longer shows may have been theirs.
+        let may_be_leaving = |case: &&Case<'a>| match &case.stance {
+            Stance::Keep => false,
+            Stance::Remove => true,
+            Stance::Serve(target) => {
+                let additional = &case.service.footprint.additional;
+                let is_kept = |address| {
+                    target.addresses().any(|it| it == address) || additional.contains(&address)
+                };
+                !case.former_addresses(round).all(is_kept)
+            }
+        };
+        let leaving = || self.cases.iter().filter(|_| is_ours).filter(may_be_leaving);
         let is_in_use = || self.cases.iter().any(|case| case.holding_on(self.id).is_some());
         let mut is_due = state == State::Failed && (is_in_use() || leaving().next().is_some());
         if !self.served.is_empty()
@@ -129,7 +142,8 @@ impl<'r, 'a> Draft<'r, 'a> {
             Ok(Write::new(scope.clone(), self.id, &self.resource.etag, Action::Delete))
         });
         match write {
-            Ok(write) => {
+            Ok(mut write) => {
+                write.effect.addresses = self.dropped_addresses();
                 round.write(write.disturbing(self.moved_ips()), self.changed.into_values())
             }
             Err(setback) => self.changed.values().for_each(|case| case.set_back(setback.clone())),
@@ -149,6 +163,19 @@ impl<'r, 'a> Draft<'r, 'a> {
                 case.wait("Azure has not given it an address yet");
             }
         }
+    }
+
+    fn dropped_addresses(&self) -> BTreeSet<IpAddr> {
+        let Some(built) = self.built else { return BTreeSet::new() };
+        let staying: BTreeSet<_> =
+            self.resource.properties.frontends.iter().filter_map(Anchor::of).collect();
+        let dropped = built
+            .resource
+            .properties
+            .frontends
+            .iter()
+            .filter(|it| Anchor::of(it).is_some_and(|it| !staying.contains(&it)));
+        dropped.filter_map(|it| public_ip::given_up(self.round, built.seat(&it.name)?)).collect()
     }
 
     /// Azure moves the ETag of a public IP that joins or leaves a frontend.

@@ -103,6 +103,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
     let mut claims = Claims::new(round, pools, &group.properties.rules);
     cases.iter().for_each(|case| claims.add(case, &group.id));
     claims.keep_for_orphans(cases);
+    claims.close_unclaimed(cases);
     let form = compact::form_for(&claims, &stored);
     if form == Form::Part {
         claims.split_by_port();

@@ -142,10 +142,17 @@ impl Group {
     /// The capacity as read, or as written if no reading has shown that yet.
     pub(super) fn capacity(&self) -> Option<u32> {
         let written = self.orders.values().filter_map(|order| match order.goal {
-            Some(Goal::Capacity { wanted, is_shown: false }) => Some(wanted),
+            Some(Goal::Capacity { wanted, is_shown: false }) => {
+                Some((wanted, order.delta - order.reused))
+            }
             _ => None,
         });
-        Some(written.fold(self.set.as_ref()?.capacity?, u32::max))
+        let read = self.set.as_ref()?.capacity?;
+        // Each goal includes the others' deltas, so orders that take turns at failing would outbid each other.
+        let (highest, sum) = written.fold((read, read), |(highest, sum), (wanted, added)| {
+            (highest.max(wanted), sum.saturating_add(added))
+        });
+        Some(highest.min(sum))
     }
 
     pub(super) fn forget_write_offs(&mut self) {

@@ -1,0 +1,260 @@
+//! The entries that stay although no served Service is granted them.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use azure::model::{Rule, SecurityRule};
+use azure::{Kind, Name};
+
+use super::{
+    Claims, Ports, asked_ports, carries, concerns, floats, may_target_nodes, opens, opens_any,
+};
+use crate::planner::built::Holding;
+use crate::planner::case::Case;
+use crate::planner::security::shape::Form;
+use crate::planner::{names, public_ip, rules};
+use crate::service::Protocol;
+use crate::{Family, ServiceId};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keeping {
+    AsItIs,
+    /// Reopen what was closed for a change that the load balancer then refused.
+    Restore,
+    /// Azure refused its new entries, so it gets none.
+    OnlyClose,
+    /// Even what admits too much stays, since someone wants their edit to stand.
+    Untouched,
+}
+
+impl<'r, 'a> Claims<'r, 'a> {
+    /// Leaves a Service the entries of its built rules, except those that admit more than it now asks for.
+    pub(super) fn keep(&mut self, case: &'r Case<'a>, except: &BTreeSet<IpAddr>, mode: Keeping) {
+        let access = &case.service.footprint.access;
+        let mut is_too_wide = false;
+        let mut covered = HashSet::new();
+        let mut kept_sources = BTreeSet::new();
+        let left = self.left_addresses(case);
+        for (rule, address) in self.entries_of(case, &self.built_addresses(case) - except) {
+            let (family, entry) = (Family::of(address), (&rule.name, address));
+            if rule.properties.denies() {
+                if !left.contains(&address) && self.may_have_denied(case, address) {
+                    self.kept.insert(entry);
+                }
+            } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
+                if mode == Keeping::Untouched {
+                    self.kept.insert(entry);
+                    covered.insert(address);
+                } else {
+                    self.revoked.insert(entry, case);
+                    is_too_wide = true;
+                }
+            } else if left.contains(&address) {
+                continue;
+            } else if carries(rule, case) {
+                self.kept.insert(entry);
+                covered.insert(address);
+                let sources: BTreeSet<_> =
+                    rule.properties.all_sources().map(str::to_owned).collect();
+                kept_sources.insert((family, Vec::from_iter(sources)));
+            } else if mode == Keeping::Untouched
+                // In a plain rule this port would have stayed with the others.
+                || (Form::of(rule) == Form::Part && is_for_port_without_rule(rule, case))
+            {
+                self.kept.insert(entry);
+            }
+        }
+        let mut openings = self.built_openings(case);
+        openings.retain(|address, _| !except.contains(address));
+        let own: Vec<_> = case.addresses(self.round).collect();
+        let is_own =
+            |it: &IpAddr| own.contains(it) || case.service.footprint.additional.contains(it);
+        let on_nodes: HashSet<_> = openings.keys().copied().filter(|it| !is_own(it)).collect();
+        let is_denied = |address| {
+            self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
+        };
+        // A deny rule that is meant for its own address would close the Nodes to everyone else.
+        let may_deny = |address: &IpAddr| {
+            mode != Keeping::Untouched
+                && (!case.service.footprint.floating_ip || !on_nodes.contains(address))
+        };
+        let lacks_deny =
+            access.denies_others && !openings.keys().filter(|it| may_deny(it)).all(is_denied);
+        for (address, ports) in openings {
+            if may_deny(&address) {
+                self.deny(case, &[address]);
+            }
+            if mode == Keeping::OnlyClose {
+                continue;
+            }
+            if is_too_wide
+                || lacks_deny
+                || (mode == Keeping::Restore && !covered.contains(&address))
+            {
+                self.allow(case, |family| access.sources(family).collect(), &[address], &ports);
+            } else if !covered.contains(&address) && may_target_nodes(case) {
+                // A new Node gets what the others have, which may be less than is asked for.
+                let as_before = |family| {
+                    kept_sources
+                        .iter()
+                        .filter(|(it, _)| *it == family)
+                        .map(|(_, sources)| sources.clone())
+                        .collect()
+                };
+                self.allow(case, as_before, &[address], &ports);
+            }
+        }
+    }
+
+    /// Whether a deny entry may be the Service's own, and not just that of a neighbour on its address.
+    fn may_have_denied(&self, case: &Case<'a>, address: IpAddr) -> bool {
+        let rules = self.entries.get(&address).into_iter().flatten();
+        let mut sources = (rules.filter(|rule| !rule.properties.denies() && carries(rule, case)))
+            .flat_map(|rule| rule.properties.all_sources());
+        !case.is_kept()
+            || case.is_paused
+            || case.service.footprint.access.restricted
+            || self.is_machine(address)
+            || sources.any(|source| source.contains('/'))
+    }
+
+    /// The addresses that it once had, and on which it has no rule and is not about to get one.
+    fn left_addresses(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
+        if case.is_paused || case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER)) {
+            return BTreeSet::new();
+        }
+        let present =
+            case.addresses(self.round).chain(case.service.footprint.additional.iter().copied());
+        &case.former_addresses(self.round).collect() - &present.collect::<BTreeSet<_>>()
+    }
+
+    /// The destinations and ports that its built rules need.
+    fn built_openings(&self, case: &Case<'a>) -> BTreeMap<IpAddr, Ports> {
+        let footprint = &case.service.footprint;
+        let mut openings: BTreeMap<IpAddr, Ports> = BTreeMap::new();
+        for (holding, rule) in case
+            .holdings
+            .iter()
+            .flat_map(|holding| holding.rules.iter().map(move |rule| (holding, *rule)))
+        {
+            let frontend = self.frontend_address(holding, rule);
+            let cannot_float = frontend.is_some_and(|it| it.is_ipv6())
+                && names::is_internal(holding.balancer.id());
+            let on_frontend = if rules::takes_all_ports(rule) || cannot_float {
+                footprint.floating_ip
+            } else {
+                floats(rule)
+            };
+            let ports = match if on_frontend {
+                rule.properties.frontend_port
+            } else {
+                rule.properties.backend_port
+            } {
+                _ if rules::takes_all_ports(rule) => asked_ports(&footprint.ports, on_frontend),
+                port => port
+                    .map(|port| (Protocol::parse(&rule.properties.protocol), port))
+                    .into_iter()
+                    .collect(),
+            };
+            let pool = Name::from(rule.properties.pool_name());
+            let nodes = || {
+                self.pools.addresses(self.round, holding.balancer.id(), [&pool]).unwrap_or_default()
+            };
+            let additional =
+                footprint.additional.iter().filter(|it| case.service.reported.contains(it));
+            for address in if on_frontend { frontend.into_iter().collect() } else { nodes() }
+                .iter()
+                .chain(additional)
+            {
+                openings.entry(*address).or_default().extend(&ports);
+            }
+        }
+        openings
+    }
+
+    /// Leaves everything of a Service for a later write.
+    pub(super) fn freeze(&mut self, case: &Case<'a>) {
+        let addresses = self.traces(case).into_iter().chain(self.built_addresses(case)).collect();
+        let entries = self.entries_of(case, addresses);
+        self.lingering.extend(entries.into_iter().map(|(rule, address)| (&rule.name, address)));
+    }
+
+    /// A deny entry outlives the load-balancing rules that it guards, those under way included.
+    pub(super) fn keep_denying_while_rules_stand(&mut self, case: &Case<'a>) {
+        let round = self.round;
+        let is_changing = case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER))
+            || round
+                .balancers
+                .iter()
+                .any(|it| it.state().is_busy() && round.is_named_as_ours(it.id()));
+        let is_outdated = |holding: &&Holding<'a>| {
+            !case.target().is_some_and(|it| it.is_built && it.balancer == *holding.balancer.id())
+        };
+        let mut guarded = if is_changing { self.traces(case) } else { BTreeSet::new() };
+        let mut on_nodes = is_changing && may_target_nodes(case);
+        for holding in case.holdings.iter().filter(is_outdated) {
+            guarded.extend(
+                holding.rules.iter().filter_map(|rule| self.frontend_address(holding, rule)),
+            );
+            on_nodes |= !holding.rules.iter().all(|rule| floats(rule));
+        }
+        for address in guarded.iter().chain(self.node_addresses.iter().filter(|_| on_nodes)) {
+            let denying =
+                self.entries.get(address).into_iter().flatten().filter(|it| it.properties.denies());
+            self.lingering.extend(denying.map(|it| (&it.name, *address)));
+        }
+    }
+
+    /// Leaves the entries of rules whose Service is gone, though a living one has the same address.
+    pub fn keep_for_orphans(&mut self, cases: &[Case<'a>]) {
+        let round = self.round;
+        let known: HashSet<&ServiceId> = cases.iter().map(Case::id).collect();
+        let is_orphan =
+            |rule: &&Rule| ServiceId::in_name(&rule.name).is_some_and(|it| !known.contains(&it));
+        for balancer in round.balancers.iter().filter(|it| round.is_named_as_ours(it.id())) {
+            for built in balancer.resource.properties.rules.iter().filter(is_orphan) {
+                let it = &built.properties;
+                let seat = balancer.seat(&it.frontend_name().into());
+                let frontend = seat.and_then(|seat| public_ip::address_of(round, seat));
+                let nodes = self.node_addresses.iter().filter(|_| !floats(built));
+                for address in frontend.iter().chain(nodes) {
+                    // Its node port may have gone to a Service that admits less.
+                    let is_its = |rule: &&&SecurityRule| {
+                        rule.properties.denies()
+                            || (opens(
+                                rule,
+                                Protocol::parse(&it.protocol),
+                                [it.frontend_port, it.backend_port],
+                            ) && (frontend == Some(*address)
+                                || !cases
+                                    .iter()
+                                    .any(|case| may_target_nodes(case) && concerns(rule, case))))
+                    };
+                    let entries = self.entries.get(address).into_iter().flatten().filter(is_its);
+                    self.kept.extend(entries.map(|rule| (&rule.name, *address)));
+                }
+            }
+        }
+    }
+
+    /// Closes what nobody has a use for on the address of a kept Service, if it admits more than that one asks.
+    pub fn close_unclaimed(&mut self, cases: &'r [Case<'a>]) {
+        for case in cases.iter().filter(|case| case.is_kept() && !case.is_paused) {
+            let access = &case.service.footprint.access;
+            for address in case.addresses(self.round).filter(|it| !self.traced.contains_key(it)) {
+                for rule in self.entries.get(&address).into_iter().flatten() {
+                    let (entry, it) = ((&rule.name, address), &rule.properties);
+                    let is_wider = !it.denies()
+                        && !it.all_sources().all(|it| access.admits(it, Family::of(address)));
+                    if is_wider && !self.lingering.contains(&entry) {
+                        self.revoked.entry(entry).or_insert(case);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn is_for_port_without_rule(rule: &SecurityRule, case: &Case<'_>) -> bool {
+    !case.holdings.is_empty() && opens_any(rule, &case.service.footprint.ports_without_rule)
+}
