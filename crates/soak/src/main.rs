@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use clap::Parser;
-use lazuli_soak::{Counts, History, Promise};
+use lazuli_soak::{Counts, History, Promise, Sabotage};
 
 /// Play random histories against the simulator, and check the promises after every write
 #[derive(Parser)]
@@ -25,13 +25,24 @@ struct Flags {
     /// Cut this seed's history down to the steps that break a promise, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["count", "from"])]
     replay: Option<u64>,
+    /// Make Lazuli break a promise, to see the checker notice
+    #[arg(long, value_name = "HOW")]
+    sabotage: Option<Sabotage>,
+}
+
+impl Flags {
+    fn history(&self, seed: u64) -> History {
+        let mut history = History::new(seed);
+        history.sabotage = self.sabotage;
+        history
+    }
 }
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
     let is_sound = match flags.replay {
         Some(seed) => {
-            let outcome = History::new(seed).shortened().trace();
+            let outcome = flags.history(seed).shortened().trace();
             outcome.trace.iter().for_each(|line| println!("{line}"));
             outcome.violations.is_empty()
         }
@@ -40,14 +51,14 @@ fn main() -> ExitCode {
     if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn soak(&Flags { count, from, jobs, .. }: &Flags) -> bool {
+fn soak(flags @ &Flags { count, from, jobs, .. }: &Flags) -> bool {
     let (next, started) = (AtomicU64::new(0), Instant::now());
     let totals = Mutex::new((Counts::default(), BTreeMap::<Promise, u64>::new()));
     let work = || {
         let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < count);
         for number in std::iter::from_fn(claim) {
             let seed = from.wrapping_add(number);
-            let outcome = History::new(seed).run();
+            let outcome = flags.history(seed).run();
             let (counts, broken) = &mut *totals.lock().unwrap_or_else(PoisonError::into_inner);
             *counts += outcome.counts;
             if let Some(violation) = outcome.violations.first() {

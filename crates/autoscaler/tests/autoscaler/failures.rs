@@ -192,3 +192,15 @@ async fn orders_that_take_turns_at_being_refused_do_not_outbid_each_other() {
     rig.run_for(120).await;
     assert_eq!((rig.capacity("set"), rig.size("set").await), (5, 5));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_order_that_another_write_carried_is_not_sent_again() {
+    let rig = Rig::scale_set(3).await;
+    rig.sim.inject(fault(Effect::reply(409, "OperationPreempted"), Method::PUT, "/set").times(6));
+    for _ in 0..2 {
+        rig.grow("set", 1).await.unwrap();
+    }
+    rig.delete("set", [node(&instance_id("set", 2))]).await.unwrap();
+    rig.run_for(200).await;
+    assert_eq!((rig.capacity("set"), rig.size("set").await), (4, 4));
+}

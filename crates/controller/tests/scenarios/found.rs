@@ -122,3 +122,16 @@ async fn a_moved_service_is_not_ready_while_its_old_frontend_may_stand() {
     rig.settle().await;
     assert!(rig.is_ready("web"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_address_in_a_refused_services_status_does_not_close_its_new_user() {
+    let mut rig = Rig::with_ip_group().await;
+    let before = rig.openings();
+    let mut refused = service("refused", &[80], &[GUARDED[0], BAD]);
+    refused["status"] = json!({"loadBalancer": {"ingress": [{"ip": rig.address("web")}]}});
+    rig.apply(refused);
+    let slow = sim::Fault::new(Effect::SlowReply(20 * SECOND)).path("/resourceGroups/ips/");
+    rig.sim.inject(slow.times(1));
+    rig.restart().await;
+    assert!(!rig.run_until(60 * SECOND, |rig| rig.openings() != before).await);
+}

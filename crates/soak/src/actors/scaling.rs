@@ -27,8 +27,8 @@ pub async fn run(world: &World, arm: arm::Client) {
     let mut news = world.news.subscribe();
     loop {
         timeout(PATIENCE, provider.refresh(Request::new(Nothing {}))).await.ok();
-        let query = Request::new(wire::GroupQuery { id: SCALE_SET.into() });
-        let size = timeout(PATIENCE, provider.node_group_target_size(query)).await;
+        timeout(PATIENCE, drop_unmade(&provider)).await.ok();
+        let size = timeout(PATIENCE, provider.node_group_target_size(query())).await;
         let size = size.ok().and_then(Result::ok).map(|it| it.into_inner().size as usize);
         {
             let state = &mut *world.state();
@@ -48,6 +48,23 @@ pub async fn run(world: &World, arm: arm::Client) {
             }
         }
     }
+}
+
+fn query() -> Request<wire::GroupQuery> {
+    Request::new(wire::GroupQuery { id: SCALE_SET.into() })
+}
+
+/// cluster-autoscaler deletes the instances that stand for a failed scale-up.
+async fn drop_unmade(provider: &Provider) -> Option<()> {
+    let instances = provider.node_group_nodes(query()).await.ok()?.into_inner().instances;
+    for wire::Instance { id, .. } in instances.into_iter().filter(|it| !it.id.starts_with("azure:"))
+    {
+        let reason = ("k8s.io/cluster-autoscaler/fake-node-reason".into(), "create-error".into());
+        let node = wire::Node { name: id.clone(), provider_id: id, annotations: [reason].into() };
+        let removal = wire::Removal { id: SCALE_SET.into(), nodes: vec![node] };
+        provider.node_group_delete_nodes(Request::new(removal)).await.ok()?;
+    }
+    Some(())
 }
 
 async fn ask(world: &World, provider: &Provider, resize: Resize) {

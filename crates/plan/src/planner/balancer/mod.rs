@@ -111,7 +111,9 @@ impl<'r, 'a> Draft<'r, 'a> {
         };
         let leaving = || self.cases.iter().filter(|_| is_ours).filter(may_be_leaving);
         let is_in_use = || self.cases.iter().any(|case| case.holding_on(self.id).is_some());
-        let mut is_due = state == State::Failed && (is_in_use() || leaving().next().is_some());
+        // Deny entries stay while it is Failed.
+        let is_awaited = || is_ours && self.cases.iter().any(|case| !case.is_kept());
+        let mut is_due = state == State::Failed && (is_in_use() || is_awaited());
         if !self.served.is_empty()
             && !self.resource.properties.frontends.is_empty()
             && let Some(tags) = tags::configured(&self.resource.tags, round.config)

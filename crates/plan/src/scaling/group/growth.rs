@@ -66,6 +66,12 @@ impl Group {
             order.reused = reused;
             self.written_off -= reused;
         }
+        // This write carries the orders that no reading has shown, so they are met along with it.
+        for order in self.orders.values_mut() {
+            if let Some(Goal::Capacity { wanted: theirs, is_shown: false }) = &mut order.goal {
+                *theirs = wanted.min(*theirs);
+            }
+        }
         self.aim(id, Goal::Capacity { wanted, is_shown: false });
         Ok(Some(wanted))
     }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
-use azure::model::{Rule, SecurityRule};
+use azure::model::{Rule, SecurityRule, State};
 use azure::{Kind, Name};
 
 use super::{
     Claims, Ports, asked_ports, carries, concerns, floats, may_target_nodes, opens, opens_any,
 };
-use crate::planner::built::Holding;
+use crate::planner::built::{Balancer, Holding};
 use crate::planner::case::Case;
 use crate::planner::security::shape::Form;
 use crate::planner::{names, public_ip, rules};
@@ -35,22 +35,26 @@ impl<'r, 'a> Claims<'r, 'a> {
         let mut covered = HashSet::new();
         let mut kept_sources = BTreeSet::new();
         let left = self.left_addresses(case);
-        for (rule, address) in self.entries_of(case, &self.built_addresses(case) - except) {
+        let mut certain: HashSet<_> = case.addresses(self.round).collect();
+        certain.extend(self.node_addresses.iter().filter(|_| may_target_nodes(case)));
+        certain.extend(&case.service.footprint.additional);
+        for (rule, address) in
+            self.entries_of(case, &(&self.built_addresses(case) - except) - &left)
+        {
             let (family, entry) = (Family::of(address), (&rule.name, address));
             if rule.properties.denies() {
-                if !left.contains(&address) && self.may_have_denied(case, address) {
+                if self.may_have_denied(case, address) {
                     self.kept.insert(entry);
                 }
             } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
-                if mode == Keeping::Untouched {
+                // An address in its status may be another Service's by now.
+                if mode == Keeping::Untouched || !certain.contains(&address) {
                     self.kept.insert(entry);
                     covered.insert(address);
                 } else {
                     self.revoked.insert(entry, case);
                     is_too_wide = true;
                 }
-            } else if left.contains(&address) {
-                continue;
             } else if carries(rule, case) {
                 self.kept.insert(entry);
                 covered.insert(address);
@@ -120,7 +124,9 @@ impl<'r, 'a> Claims<'r, 'a> {
 
     /// The addresses that it once had, and on which it has no rule and is not about to get one.
     fn left_addresses(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
-        if case.is_paused || case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER)) {
+        let mut seats = case.holdings.iter().flat_map(|holding| &holding.seats);
+        let is_unread = seats.any(|seat| public_ip::address_of(self.round, seat).is_none());
+        if is_unread || case.is_paused || case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER)) {
             return BTreeSet::new();
         }
         let present =
@@ -181,12 +187,8 @@ impl<'r, 'a> Claims<'r, 'a> {
 
     /// A deny entry outlives the load-balancing rules that it guards, those under way included.
     pub(super) fn keep_denying_while_rules_stand(&mut self, case: &Case<'a>) {
-        let round = self.round;
         let is_changing = case.pending.iter().any(|id| id.is(Kind::LOAD_BALANCER))
-            || round
-                .balancers
-                .iter()
-                .any(|it| it.state().is_busy() && round.is_named_as_ours(it.id()));
+            || self.round.balancers.iter().any(|it| self.is_unconfirmed(it));
         let is_outdated = |holding: &&Holding<'a>| {
             !case.target().is_some_and(|it| it.is_built && it.balancer == *holding.balancer.id())
         };
@@ -203,6 +205,16 @@ impl<'r, 'a> Claims<'r, 'a> {
                 self.entries.get(address).into_iter().flatten().filter(|it| it.properties.denies());
             self.lingering.extend(denying.map(|it| (&it.name, *address)));
         }
+    }
+
+    /// It may have rules that it does not show.
+    fn is_unconfirmed(&self, balancer: &Balancer<'_>) -> bool {
+        balancer.state() != State::Succeeded && self.round.is_named_as_ours(balancer.id())
+    }
+
+    fn is_unsure_of_rules(&self) -> bool {
+        self.round.view.observed.pending.keys().any(|id| id.is(Kind::LOAD_BALANCER))
+            || self.round.balancers.iter().any(|it| self.is_unconfirmed(it))
     }
 
     /// Leaves the entries of rules whose Service is gone, though a living one has the same address.
@@ -237,16 +249,19 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
-    /// Closes what nobody has a use for on the address of a kept Service, if it admits more than that one asks.
+    /// Removes what nobody keeps on the address of a kept Service: a neighbour's deny entry, or an allow entry
+    /// that admits more than the Service asks for.
     pub fn close_unclaimed(&mut self, cases: &'r [Case<'a>]) {
         for case in cases.iter().filter(|case| case.is_kept() && !case.is_paused) {
             let access = &case.service.footprint.access;
             for address in case.addresses(self.round).filter(|it| !self.traced.contains_key(it)) {
                 for rule in self.entries.get(&address).into_iter().flatten() {
                     let (entry, it) = ((&rule.name, address), &rule.properties);
-                    let is_wider = !it.denies()
-                        && !it.all_sources().all(|it| access.admits(it, Family::of(address)));
-                    if is_wider && !self.lingering.contains(&entry) {
+                    let is_unasked = match it.denies() {
+                        true => !self.is_unsure_of_rules(),
+                        false => !it.all_sources().all(|it| access.admits(it, Family::of(address))),
+                    };
+                    if is_unasked && !self.lingering.contains(&entry) {
                         self.revoked.entry(entry).or_insert(case);
                     }
                 }
