@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 pub const USERS_ADDRESS: &str = "198.19.0.1";
-const FIXED_PRIVATE_ADDRESS: &str = "10.224.0.50";
+pub const FIXED_PRIVATE_ADDRESS: &str = "10.224.0.50";
 /// Each set has an outside range of each family, and one within the virtual network.
 const RANGES: [[&str; 3]; 2] = [
     ["192.0.2.0/24", "2001:db8:a::/48", "10.224.98.0/24"],

@@ -66,6 +66,7 @@ impl Meddling {
         let targets = targets.filter(|it| !text(&it["name"]).starts_with(THEIRS));
         let Some(target) = pick(targets.collect(), choice) else { return };
         if self == Self::Rewrite {
+            world.state().counts.meddlings += 1;
             return rewrite(&world.sim, target).await;
         }
         // Azure would refuse them as well.

@@ -138,7 +138,10 @@ async fn settle(
     let (started, mut was_quiet) = (tokio::time::Instant::now(), false);
     loop {
         pause(world, GLANCE).await?;
-        let is_idle = world.sim.is_idle();
+        // A write that waits out its backoff shows in no plan.
+        let table = world.sim.get(&sim::cluster::network_id("routeTables/routes")).unwrap();
+        let is_idle =
+            world.sim.is_idle() && table["properties"]["provisioningState"] == "Succeeded";
         let state = &mut *world.state();
         let unfinished = state.unfinished.iter().next().map(|(who, what)| format!("{who}: {what}"));
         let unsettled = unfinished

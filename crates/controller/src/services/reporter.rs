@@ -149,8 +149,8 @@ impl Reporter {
         }
         self.node_warnings.retain(|_, told| now() - *told < REPEAT_AFTER);
         for key @ (node, notice) in &plan.node_notices {
-            if let Some(reference) =
-                node_reference(node).filter(|_| !self.node_warnings.contains_key(key))
+            if !self.node_warnings.contains_key(key)
+                && let Some(reference) = node_reference(node)
             {
                 self.events.warning(&reference, notice.reason, &notice.message);
                 self.node_warnings.insert(key.clone(), now());

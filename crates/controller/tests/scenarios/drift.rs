@@ -157,3 +157,43 @@ async fn an_address_that_changes_group_is_not_leaked_by_a_kill() {
     assert_eq!(rig.names("publicIPAddresses").len(), 2, "{:#?}", rig.summary());
     rig.assert_leaks_nothing().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_report_an_edit_of_the_shared_probe_stands() {
+    let keys = json!({"clusterServiceLoadBalancerHealthProbeMode": "shared"});
+    let mut rig = Rig::of(&Cluster::new().scale_set("pool", 1), keys).await;
+    rig.set_policy(policy(Drift::Report)).await;
+    ["a", "b"].into_iter().for_each(|name| rig.apply(service(name, &[80], &[])));
+    rig.settle().await;
+    rig.edit(BALANCER, "probes", |it| it[0]["properties"]["port"] = json!(1));
+    rig.assert_quiet().await;
+    assert_eq!([drift(&rig, "a"), drift(&rig, "b")], [[BALANCER], [BALANCER]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_report_a_neighbours_deny_rule_goes_with_it() {
+    let shared = [(INTERNAL, "true"), (IPV4, "10.224.0.50")];
+    let denying = [&shared[..], &[(RANGES, "10.1.0.0/16"), (DENY, "true")]].concat();
+    let services = [service("a", &[80], &shared), service("b", &[81], &denying)];
+    let mut rig = serving(Drift::Report, services).await;
+    rig.delete("b");
+    rig.settle().await;
+    assert_eq!((rig.openings(), drift(&rig, "a")), (vec![], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_node_of_a_paused_service_is_denied_like_the_others() {
+    let cluster = Cluster::new().scale_set("pool", 2);
+    let mut nodes = cluster.nodes();
+    let late = nodes.pop().unwrap();
+    let mut rig = Rig::from_parts(cluster.resources(), nodes, json!({})).await;
+    rig.set_policy(policy(Drift::Report)).await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, (RANGES, "192.0.2.0/24"), (DENY, "true")]));
+    rig.settle().await;
+    rig.edit(BALANCER, "probes", |it| it[0]["properties"]["port"] = json!(1));
+    rig.run_for(2 * PERIOD * SECOND).await;
+    rig.set_node(late);
+    rig.settle().await;
+    let address = rig.node_address("pool000001");
+    assert_eq!(rig.openings().iter().filter(|it| it.contains(&address)).count(), 2);
+}

@@ -135,3 +135,16 @@ async fn an_old_address_in_a_refused_services_status_does_not_close_its_new_user
     rig.restart().await;
     assert!(!rig.run_until(60 * SECOND, |rig| rig.openings() != before).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_users_ip_that_was_never_reported_loses_its_deny_entry_before_its_frontend() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    rig.apply(service("web", &[80], &[&[(IPV4, "198.19.0.1")], &GUARDED[..]].concat()));
+    rig.run_for(SECOND * 5 / 2).await;
+    assert_eq!((denied(&rig), rig.address("web")), (vec!["198.19.0.1:*".into()], String::new()));
+    rig.apply(service("web", &[80], &[]));
+    rig.is_fragile = true;
+    rig.settle().await;
+    assert_eq!(rig.openings(), [format!("Allow Internet > {}:80", rig.address("web"))]);
+}

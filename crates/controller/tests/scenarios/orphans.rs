@@ -89,3 +89,35 @@ async fn the_orphans_of_a_service_whose_name_is_in_use_again_go_too() {
     assert_eq!((rig.names("publicIPAddresses").len(), rig.address("web")), (1, address));
     rig.assert_leaks_nothing().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_a_refused_service_asks_for_is_not_removed() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("old", &[80], &[]));
+    rig.settle().await;
+    let address = rig.address("old");
+    rig.force_delete("old");
+    rig.apply(service("new", &[80], &[(IPV4, &address), BAD]));
+    removing(&mut rig).await;
+    rig.run_for(2 * GRACE * SECOND).await;
+    rig.apply(service("new", &[80], &[(IPV4, &address)]));
+    rig.settle().await;
+    assert_eq!(rig.address("new"), address);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
+    let keys = json!({"loadBalancerName": "shared"});
+    let mut rig = Rig::of(&sim::cluster::Cluster::new(), keys).await;
+    rig.settings.cluster_name = "other".into();
+    rig.restart().await;
+    rig.apply(service("public", &[80], &[]));
+    rig.apply(service("private", &[80], &[(INTERNAL, "true")]));
+    rig.settle().await;
+    ["public", "private"].into_iter().for_each(|name| rig.force_delete(name));
+    rig.settings.cluster_name = "kubernetes".into();
+    removing(&mut rig).await;
+    rig.sim.clear_calls();
+    rig.run_for(2 * GRACE * SECOND).await;
+    assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
+}

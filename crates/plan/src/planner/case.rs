@@ -21,7 +21,7 @@ pub struct Case<'a> {
     /// It has drifted, and is kept exactly as it is.
     pub is_paused: bool,
     /// Azure once confirmed what it now asks for, so any difference is drift.
-    was_served: bool,
+    pub was_served: bool,
     drift: RefCell<BTreeSet<String>>,
     setback: RefCell<Option<Setback>>,
     notices: RefCell<Vec<Notice>>,

@@ -9,7 +9,7 @@ use super::built::Balancer;
 use super::case::Case;
 use super::{Round, names, public_ip};
 use crate::tags::CLUSTER;
-use crate::{Orphan, OrphanKind, ServiceId};
+use crate::{Family, Orphan, OrphanKind, ServiceId};
 
 pub(super) fn find<'a>(round: &Round<'a>, cases: &[Case<'a>]) -> BTreeSet<Orphan> {
     let live: Vec<_> =
@@ -20,6 +20,7 @@ pub(super) fn find<'a>(round: &Round<'a>, cases: &[Case<'a>]) -> BTreeSet<Orphan
         round,
         keys,
         wanted_frontends: halves.map(|half| &half.frontend.name).collect(),
+        foreign: HashSet::new(),
         abandoned_ips: BTreeSet::new(),
         found: BTreeSet::new(),
     };
@@ -34,6 +35,8 @@ struct Search<'r, 'a> {
     round: &'r Round<'a>,
     keys: HashSet<&'r Name>,
     wanted_frontends: HashSet<&'r Name>,
+    /// The Services of another cluster that shares a load balancer.
+    foreign: HashSet<ServiceId>,
     /// The public IPs of orphaned frontends.
     abandoned_ips: BTreeSet<&'a ResourceId>,
     found: BTreeSet<Orphan>,
@@ -41,11 +44,28 @@ struct Search<'r, 'a> {
 
 impl<'a> Search<'_, 'a> {
     fn absent_namesake(&self, name: &str) -> Option<ServiceId> {
-        ServiceId::in_name(name).filter(|id| !self.round.cluster.services.contains_key(id))
+        let is_known =
+            |id: &_| self.round.cluster.services.contains_key(id) || self.foreign.contains(id);
+        ServiceId::in_name(name).filter(|id| !is_known(id))
     }
 
     fn look_through(&mut self, balancer: &'a Balancer<'a>) {
         let parts = &balancer.resource.properties;
+        for seat in parts.frontends.iter().filter_map(|frontend| balancer.seat(&frontend.name)) {
+            let cluster = public_ip::behind(self.round, seat).and_then(|ip| CLUSTER.on(ip));
+            if cluster.is_some_and(|it| !it.eq_ignore_ascii_case(&self.round.settings.cluster_name))
+            {
+                let names = seat.rules.iter().map(|rule| &rule.name).chain([&seat.frontend.name]);
+                self.foreign.extend(names.filter_map(|name| ServiceId::in_name(name)));
+            }
+        }
+        // A rule that sends traffic to another pool than ours is another cluster's too.
+        let pools = Family::BOTH.map(|family| names::cluster_pool(self.round.settings, family));
+        for rule in parts.rules.iter().filter(|_| self.round.config.balancers.is_empty()) {
+            if pools.iter().all(|pool| pool != rule.properties.pool_name()) {
+                self.foreign.extend(ServiceId::in_name(&rule.name));
+            }
+        }
         let rules = parts.rules.iter().map(|it| (OrphanKind::Rule, "loadBalancingRules", &it.name));
         let probes = parts.probes.iter().map(|it| (OrphanKind::Probe, "probes", &it.name));
         for (kind, collection, name) in rules.chain(probes) {
@@ -82,6 +102,11 @@ impl<'a> Search<'_, 'a> {
             self.abandoned_ips.contains(&ip.id) || !keys.iter().any(|key| self.keys.contains(key));
         // Without the cluster's tag it may be any cluster's.
         if keys.is_empty() || !is_unclaimed || CLUSTER.on(ip).is_none() {
+            return;
+        }
+        if public_ip::outside_holder(self.round, ip).is_some()
+            || public_ip::is_pinned(self.round, ip)
+        {
             return;
         }
         self.round.view.want(&azure::Scope::PublicIps(ip.id.group()));

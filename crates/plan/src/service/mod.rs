@@ -28,7 +28,7 @@ use crate::Labels;
 /// Keeps a Service until what it has in Azure is gone.
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
-/// Set to `true`, it leaves what was changed in Azure by hand, as `--drift=report` does for all.
+/// Unless it is `false`, it leaves what was changed in Azure by hand, as `--drift=report` does for all.
 pub const PAUSE_ANNOTATION: &str = "lazuli/pause-drift-repair";
 
 /// The start of every name that a Service has in Azure: `a` and the start of its UID.
@@ -114,7 +114,9 @@ impl Service {
         let reader = Reader::new(meta.annotations.as_ref().unwrap_or(&none));
         let footprint = Footprint::read(spec, &reader, config);
         let asked = Spec::read(spec, &footprint, &reader, config);
-        let is_paused = is_paused(meta.annotations.as_ref().unwrap_or(&none), &reader);
+        // Whoever mistypes the value still did not want the repair.
+        let pause = meta.annotations.as_ref().and_then(|it| it.get(PAUSE_ANNOTATION));
+        let is_paused = pause.is_some_and(|text| !text.trim().eq_ignore_ascii_case("false"));
         let (problems, notices) = reader.finish();
         let (wish, notices) = match () {
             () if is_leaving => (Wish::Remove, Vec::new()),
@@ -188,14 +190,4 @@ impl Service {
         (&self.wish, &self.footprint, &self.labels, &self.notices)
             == (&other.wish, &other.footprint, &other.labels, &other.notices)
     }
-}
-
-/// Whoever mistypes the value still did not want the repair.
-fn is_paused(annotations: &Labels, reader: &Reader<'_>) -> bool {
-    let Some(text) = annotations.get(PAUSE_ANNOTATION) else { return false };
-    <bool as value::Value>::parse(text.trim()).unwrap_or_else(|| {
-        let message = format!("{PAUSE_ANNOTATION}: {} is taken as true", reader::quoted(text));
-        reader.warn("InvalidAnnotation", message);
-        true
-    })
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::picture::{Entry, Flow, Picture, can_reach};
 use super::{Checker, Promise};
 use crate::api::uid;
-use crate::ask::{Ask, CLIENTS, Place};
+use crate::ask::{Access, Ask, CLIENTS, FIXED_PRIVATE_ADDRESS, Place};
 use crate::meddling::OTHER_CLUSTERS_ADDRESS;
 use crate::traffic::Packet;
 
@@ -59,11 +59,22 @@ impl Ledger {
     }
 
     /// Whether another Service may close the address to what only Azure's default rules admit.
-    fn may_be_denied(&self, ask: &Ask) -> bool {
-        let is_shared = |ask: &Ask| ask.place == Place::OnFixedPrivateAddress;
-        let mut others = self.records.values().map(|record| &record.asks);
-        is_shared(ask)
-            && others.any(|asks| asks.iter().any(is_shared) && asks.iter().any(Ask::denies_others))
+    fn may_be_denied(&self, flow: &Flow) -> bool {
+        // Only this one is shared. A Service that is no longer pinned to it keeps it.
+        let may_be_there =
+            |ask: &Ask| matches!(ask.place, Place::OnFixedPrivateAddress | Place::Internal);
+        let mut others = self.records.iter().filter(|(owner, _)| **owner != flow.owner);
+        flow.packet.destination == FIXED_PRIVATE_ADDRESS.parse::<IpAddr>().unwrap()
+            && others.any(|(_, it)| {
+                it.asks.iter().any(may_be_there) && it.asks.iter().any(Ask::denies_others)
+            })
+    }
+
+    /// A refused Service is only ever narrowed, so with no ranges of its own it keeps what someone widened.
+    fn stays_widened(&self, address: IpAddr) -> bool {
+        let mut latest = self.records.values().filter_map(|record| record.asks.last());
+        self.tampered.contains(&address)
+            && latest.any(|ask| ask.is_bad && ask.access == Access::Open)
     }
 }
 
@@ -197,10 +208,25 @@ impl Checker {
             let missing = missing.filter(|flow| {
                 !(record.asks.last().unwrap().is_bad && self.services.is_tampered(flow))
             });
-            let extra = || self.extra(owner).pop().map(|flow| format!("nobody asks for {flow:?}"));
+            let extra = || {
+                self.extra(owner)
+                    .into_iter()
+                    .find(|it| {
+                        !self.services.stays_widened(
+                            it.backend
+                                .filter(|it| self.services.tampered.contains(it))
+                                .unwrap_or(it.packet.destination),
+                        )
+                    })
+                    .map(|flow| format!("nobody asks for {flow:?}"))
+            };
             missing.map(|flow| format!("{flow:?} is missing")).or_else(extra)
         });
-        let stray = || self.our_entries().find(|entry| !self.is_asked_for(entry));
+        let stray = || {
+            self.our_entries().find(|entry| {
+                !self.is_asked_for(entry) && !self.services.stays_widened(entry.destination)
+            })
+        };
         flows.or_else(|| stray().map(|entry| format!("nobody asks for {entry:?}")))
     }
 
@@ -243,8 +269,8 @@ impl Checker {
 
     fn is_owed(&self, flow: &Flow) -> bool {
         let ask = self.services.records[&flow.owner].asks.last().unwrap();
-        let is_default = ask.is_internal() && ask.access == crate::ask::Access::Open;
-        ask.names(flow.packet.source) || (is_default && !self.services.may_be_denied(ask))
+        let is_default = ask.is_internal() && ask.access == Access::Open;
+        ask.names(flow.packet.source) || (is_default && !self.services.may_be_denied(flow))
     }
 
     fn is_allowed(&self, flow: &Flow) -> bool {
@@ -252,10 +278,18 @@ impl Checker {
             return false;
         };
         let Packet { source, protocol, port, .. } = flow.packet;
+        // An orphan's rule leads to whoever has its node port now.
+        let heirs = self
+            .services
+            .records
+            .values()
+            .filter(|it| it.number == *number)
+            .flat_map(|it| &it.asks);
+        let heirs = heirs.filter(|it| !it.floats && asks.iter().any(|ask| !ask.floats));
         // What Azure's default rules admit is the user's to close.
         let by_default = |ask: &Ask| self.now.network.is_inside(source) && !ask.denies_others();
         asks.iter().any(|ask| (ask.protocol(), ask.ports(*number).0) == (protocol, port))
-            && asks.iter().any(|ask| ask.names(source) || by_default(ask))
+            && asks.iter().chain(heirs).any(|ask| ask.names(source) || by_default(ask))
     }
 
     fn is_asked_for(&self, entry: &Entry) -> bool {

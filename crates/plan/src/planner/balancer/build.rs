@@ -18,6 +18,8 @@ impl<'r, 'a> Draft<'r, 'a> {
             ) {
                 (Some(target), _) if target.is_built => {}
                 (Some(target), _) => {
+                    // Also where another Service's change to the shared probe would put it right.
+                    case.differs_in(self.id);
                     if self.may_change(case) && case.pass(self.make_room(case, target)).is_some() {
                         self.build(case, target);
                     }
@@ -38,7 +40,7 @@ impl<'r, 'a> Draft<'r, 'a> {
     }
 
     /// Passes once the frontends that the Service replaces may go.
-    fn make_room(&self, case: &Case<'a>, target: &Target<'a>) -> Step<()> {
+    fn make_room(&mut self, case: &'r Case<'a>, target: &Target<'a>) -> Step<()> {
         if target.moves() {
             return Err(Setback::Wait("leaving its old load balancer".into()));
         }
@@ -54,6 +56,16 @@ impl<'r, 'a> Draft<'r, 'a> {
                 let address = public_ip::given_up(self.round, seat)
                     .filter(|address| !target.addresses().any(|kept| kept == *address));
                 if address.is_some_and(|address| !self.guard.is_closed(address)) {
+                    return Err(Setback::Wait("closing its old address".into()));
+                }
+                // Its deny entry outlives its rules, and after the swap only the status would lead there.
+                let is_lost =
+                    |it| !self.guard.is_unlisted(it) && !case.service.reported.contains(&it);
+                if address.is_some_and(is_lost) {
+                    if !seat.rules.is_empty() {
+                        let rules = self.edit(case).rules.edit();
+                        rules.retain(|rule| seat.frontend.name != rule.properties.frontend_name());
+                    }
                     return Err(Setback::Wait("closing its old address".into()));
                 }
             }

@@ -138,6 +138,16 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
         {
             draft = Cow::Owned(changed.into_owned());
             changing.push(user.case);
+        }
+        // Judged by what Azure has, since a neighbour's change may have put it right already.
+        if let Some(stored) = existing.filter(|_| !changing.is_empty()) {
+            let mut alone = Cow::Borrowed(stored);
+            if shape(round, &mut alone, user, is_managed.then_some(&tags)).is_ok()
+                && *alone != *stored
+            {
+                user.case.differs_in(id);
+            }
+        } else if existing.is_none() {
             user.case.differs_in(id);
         }
     }

@@ -61,6 +61,15 @@ pub(super) fn address_of(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
     seat.frontend.properties.private_address().or_else(|| behind(round, seat)?.properties.address())
 }
 
+/// Whether a Service asks for it by name or address. A refused one is not in its tag.
+pub(super) fn is_pinned(round: &Round<'_>, ip: &PublicIp) -> bool {
+    let staying = round.cluster.services.values().filter(|service| !service.is_leaving());
+    staying.map(|service| &service.footprint).any(|it| {
+        it.pinned_ips.contains(&ip.id)
+            || ip.properties.address().is_some_and(|address| it.pinned_addresses.contains(&address))
+    })
+}
+
 /// The address that could no longer be traced to us once the frontend is gone.
 pub(super) fn given_up(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
     let is_tagged = behind(round, seat).is_some_and(|ip| !bound_services(round, ip).is_empty());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use azure::Name;
 use azure::model::{PublicIp, State};
 
-use super::{all_known, bound_services, outside_holder, scope_of};
+use super::{all_known, bound_services, is_pinned, outside_holder, scope_of};
 use crate::observed::{Setback, Step};
 use crate::planner::case::Case;
 use crate::planner::frontend::Anchor;
@@ -30,6 +30,10 @@ pub(in crate::planner) fn release<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
             let case = finished
                 .get(key)
                 .filter(is_done)
+                // Removing an orphan must not cost a living Service the address that it asks for.
+                .filter(|case| {
+                    round.cluster.services.contains_key(case.id()) || !is_pinned(round, ip)
+                })
                 .filter(|case| case.pass(case.may_change(round, &ip.id)).is_some());
             leaving.extend(case.copied());
             case.is_none()

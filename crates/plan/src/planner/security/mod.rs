@@ -279,7 +279,12 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
         let address = destination.parse().ok();
         address.into_iter().for_each(|address| self.mark_unclean(rule, address));
         self.note(address, cases);
-        if address.is_some_and(|it| !self.claims.is_machine(it)) && shape::is_ours(rule) {
+        // A deny entry concerns every Service on its address, and may go because one of them changed.
+        let is_asked = !cases.iter().all(|case| case.was_served);
+        if address.is_some_and(|it| !self.claims.is_machine(it))
+            && shape::is_ours(rule)
+            && !is_asked
+        {
             self.drifted.extend(cases);
         }
         self.edits.push(Edit::Remove(&rule.name, destination));

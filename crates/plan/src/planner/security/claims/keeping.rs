@@ -51,6 +51,8 @@ impl<'r, 'a> Claims<'r, 'a> {
                 if mode == Keeping::Untouched || !certain.contains(&address) {
                     self.kept.insert(entry);
                     covered.insert(address);
+                    let asked = access.sources(family).filter(|_| mode == Keeping::Untouched);
+                    kept_sources.extend(asked.map(|sources| (family, sources)));
                 } else {
                     self.revoked.insert(entry, case);
                     is_too_wide = true;
@@ -78,12 +80,15 @@ impl<'r, 'a> Claims<'r, 'a> {
             self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
         };
         // A deny rule that is meant for its own address would close the Nodes to everyone else.
+        let are_nodes_denied = on_nodes.iter().any(is_denied);
         let may_deny = |address: &IpAddr| {
-            mode != Keeping::Untouched
+            let is_new_node = on_nodes.contains(address) && !covered.contains(address);
+            (mode != Keeping::Untouched || (is_new_node && are_nodes_denied))
                 && (!case.service.footprint.floating_ip || !on_nodes.contains(address))
         };
-        let lacks_deny =
-            access.denies_others && !openings.keys().filter(|it| may_deny(it)).all(is_denied);
+        let lacks_deny = mode != Keeping::Untouched
+            && access.denies_others
+            && !openings.keys().filter(|it| may_deny(it)).all(is_denied);
         for (address, ports) in openings {
             if may_deny(&address) {
                 self.deny(case, &[address]);
