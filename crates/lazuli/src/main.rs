@@ -52,8 +52,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match parse(std::env::args_os().collect()) {
         Command::Controller(flags) if flags.asks_for_version() => {
-            println!("lazuli {}", env!("CARGO_PKG_VERSION"));
-            Ok(())
+            inspect::terminal::print(concat!("lazuli ", env!("CARGO_PKG_VERSION"), "\n"))
+                .map_err(Into::into)
         }
         Command::Controller(flags) => {
             logging::init(&flags.logging);

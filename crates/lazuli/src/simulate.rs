@@ -74,13 +74,16 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
     let list = nodes.map(|nodes| json!({ "apiVersion": "v1", "kind": "List", "items": nodes }));
     let nodes = list.map(|list| write("nodes.json", &format!("{list:#}\n"))).transpose()?;
 
-    println!("A simulated Azure is listening on {}\n", server.url());
-    if let Some(nodes) = nodes {
-        println!("Register its machines with a test cluster:\n  kubectl create -f {nodes}\n");
-    }
-    println!("Run the controller against it:");
-    println!("  SSL_CERT_FILE={ca} lazuli controller --cloud-config={config} \\");
-    println!("    --kubeconfig=\"$KUBECONFIG\" --configure-cloud-routes=false");
+    let register = |nodes| {
+        format!("Register its machines with a test cluster:\n  kubectl create -f {nodes}\n\n")
+    };
+    inspect::terminal::print(&format!(
+        "A simulated Azure is listening on {}\n\n{}Run the controller against it:\n  \
+         SSL_CERT_FILE={ca} lazuli controller --cloud-config={config} \\\n    \
+         --kubeconfig=\"$KUBECONFIG\" --configure-cloud-routes=false\n",
+        server.url(),
+        nodes.map(register).unwrap_or_default(),
+    ))?;
     std::future::pending().await
 }
 

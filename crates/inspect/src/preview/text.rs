@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{Action, Change, Field, Preview, Remark, ServiceReport, State, Verdict};
 use crate::terminal::{Page, Tone};
+use crate::words;
 
 const WIDTH: usize = 110;
 /// Of more names than this, the rest are only counted. JSON has them all.
@@ -52,7 +53,7 @@ impl Preview {
     }
 
     pub fn summary(&self) -> String {
-        let services = counted(self.services.len(), "Service");
+        let services = words::count(self.services.len(), "Service");
         if self.verdict == Verdict::Unchanged {
             return format!("No changes for {services}.");
         }
@@ -66,7 +67,7 @@ impl Preview {
             some => format!("In Azure: {some}"),
         };
         if !self.destructive.is_empty() {
-            summary += &format!("; {}", counted(self.destructive.len(), "destructive effect"));
+            summary += &format!("; {}", words::count(self.destructive.len(), "destructive effect"));
         }
         match self.count(State::Refused) {
             0 => format!("{summary}."),
@@ -265,8 +266,4 @@ fn names<'n>(names: impl Iterator<Item = &'n str>) -> String {
         Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
         None => names.join(", "),
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
