@@ -1,6 +1,6 @@
 //! Fixed seeds for CI, and proof that the checker can fail. `cargo xtask soak` runs many more.
 
-use lazuli_soak::History;
+use lazuli_soak::{History, Promise, Sabotage};
 
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
@@ -12,6 +12,32 @@ fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
 #[test]
 fn the_promises_hold_in_the_first_histories() {
     assert_sound(0..30);
+}
+
+#[test]
+fn the_promises_hold_in_histories_that_once_broke_one() {
+    assert_sound([748, 1074, 1332, 1436, 1456, 1626, 1844, 2074, 2403, 3007, 3166]);
+}
+
+#[test]
+fn the_checker_catches_broken_promises() {
+    for (sabotage, promise) in [
+        (Sabotage::WriteUnconditionally, Promise::OnlyOurs),
+        (Sabotage::DropUnknownFields, Promise::OnlyOurs),
+        (Sabotage::OpenToEveryone, Promise::NeverWider),
+        (Sabotage::DropAnotherRule, Promise::SparesTheRest),
+        // Lazuli reads back what it wrote, so these leave it stuck and not wrong.
+        (Sabotage::LeaveOutDenyRules, Promise::Converges),
+        (Sabotage::SkipDeletingAddresses, Promise::Converges),
+        (Sabotage::ShiftLuns, Promise::Converges),
+    ] {
+        let is_caught = (0..30).any(|seed| {
+            let mut history = History::new(seed);
+            history.sabotage = Some(sabotage);
+            history.run().violations.first().is_some_and(|it| it.promise == promise)
+        });
+        assert!(is_caught, "{sabotage:?}");
+    }
 }
 
 #[test]

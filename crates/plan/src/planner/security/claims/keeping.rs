@@ -254,7 +254,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         }
     }
 
-    /// Removes what nobody keeps on the address of a kept Service: a neighbour's deny entry, or an allow entry
+    /// Removes what nobody keeps on the address of a kept Service: what a neighbour left, or an allow entry
     /// that admits more than the Service asks for.
     pub fn close_unclaimed(&mut self, cases: &'r [Case<'a>]) {
         for case in cases.iter().filter(|case| case.is_kept() && !case.is_paused) {
@@ -262,10 +262,10 @@ impl<'r, 'a> Claims<'r, 'a> {
             for address in case.addresses(self.round).filter(|it| !self.traced.contains_key(it)) {
                 for rule in self.entries.get(&address).into_iter().flatten() {
                     let (entry, it) = ((&rule.name, address), &rule.properties);
-                    let is_unasked = match it.denies() {
-                        true => !self.is_unsure_of_rules(),
-                        false => !it.all_sources().all(|it| access.admits(it, Family::of(address))),
-                    };
+                    let admits = |source| access.admits(source, Family::of(address));
+                    let is_wider = !it.denies() && !it.all_sources().all(admits);
+                    let is_leftover = it.denies() || !concerns(rule, case);
+                    let is_unasked = is_wider || (is_leftover && !self.is_unsure_of_rules());
                     if is_unasked && !self.lingering.contains(&entry) {
                         self.revoked.entry(entry).or_insert(case);
                     }
