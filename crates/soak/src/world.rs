@@ -24,8 +24,8 @@ pub const SCALE_SET: &str = "pool";
 pub struct World {
     pub sim: Sim,
     pub config: Arc<Config>,
-    /// Rings when Kubernetes or a user's wish has changed.
-    pub news: watch::Sender<()>,
+    /// One for each listener, since a shared channel wakes its listeners in a random order.
+    bells: Arc<Mutex<Vec<watch::Sender<()>>>>,
     state: Arc<Mutex<State>>,
 }
 
@@ -68,7 +68,7 @@ impl World {
             state.counts.writes += 1;
             state.checker.after_write(written, &azure.dump(), &state.nodes);
         });
-        Self { sim, config: Arc::new(config), news: watch::Sender::new(()), state }
+        Self { sim, config: Arc::new(config), bells: Arc::default(), state }
     }
 
     /// Operations that are due end first, so that the checker sees everything in order.
@@ -77,8 +77,15 @@ impl World {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Hears when Kubernetes or a user's wish has changed.
+    pub fn news(&self) -> watch::Receiver<()> {
+        let (bell, news) = watch::channel(());
+        self.bells.lock().unwrap().push(bell);
+        news
+    }
+
     pub fn ring(&self) {
-        self.news.send_replace(());
+        self.bells.lock().unwrap().retain(|bell| bell.send(()).is_ok());
     }
 
     /// Returns when the watches may have something to deliver. It is safe to cancel.

@@ -37,7 +37,7 @@ pub async fn run(world: &World, arm: arm::Client) {
     let mut reconciler =
         Reconciler::new(settings, PERIODS, arm, Default::default()).with_policy(super::policy());
     let (mut cluster, mut seen, mut cursor) = (Cluster::default(), BTreeMap::new(), None);
-    let (mut news, mut is_outdated) = (world.news.subscribe(), true);
+    let (mut news, mut is_outdated) = (world.news(), true);
     for _ in 0..MOST_PLANS {
         news.mark_unchanged();
         let changes = {

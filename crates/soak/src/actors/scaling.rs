@@ -24,7 +24,7 @@ pub async fn run(world: &World, arm: arm::Client) {
     let named = vec![format!("1:5:{SCALE_SET}").parse().unwrap()];
     let selection = Selection { named, ..Default::default() };
     let provider = Provider::start(arm, world.config.clone(), selection).unwrap();
-    let mut news = world.news.subscribe();
+    let mut news = world.news();
     loop {
         timeout(PATIENCE, provider.refresh(Request::new(Nothing {}))).await.ok();
         timeout(PATIENCE, drop_unmade(&provider)).await.ok();

@@ -34,7 +34,7 @@ pub async fn run(world: &World, arm: arm::Client) {
         node_names: BTreeMap::new(),
         outcomes: BTreeMap::new(),
     };
-    let mut news = world.news.subscribe();
+    let mut news = world.news();
     let mut is_outdated = true;
     for _ in 0..MOST_PLANS {
         news.mark_unchanged();

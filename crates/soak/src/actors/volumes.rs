@@ -84,7 +84,7 @@ pub async fn run(world: &World, arm: arm::Client) {
 }
 
 async fn sidecars(world: &World, driver: &Controller, number: usize) {
-    let mut news = world.news.subscribe();
+    let mut news = world.news();
     loop {
         let call = {
             let state = &mut *world.state();
