@@ -139,10 +139,13 @@ async fn send(
     let (method, url) = (request.method().clone(), request.uri().to_string());
     let path = request.uri().path().splitn(8, '/').last().unwrap_or_default().to_owned();
     let is_read = method == Method::GET && url.contains("/resourceGroups/");
+    let is_to_machine = url.contains("/virtualMachines/") || url.contains("/networkInterfaces/");
+    let machine = (method == Method::PUT && is_to_machine).then(|| request.uri().path().to_owned());
     let sent = Instant::now();
     {
         let state = &mut *world.state();
         state.counts.requests += 1;
+        machine.iter().for_each(|id| state.checker.tried_machine(id, request.body()));
         if take(&mut state.wires.lost) {
             state.checker.note(|| format!("{process:?}: {method} {path} is lost"));
             return None;
@@ -152,11 +155,6 @@ async fn send(
             state.counts.stale_reads += 1;
             return Some(reply);
         }
-        if method == Method::PUT
-            && (url.contains("/virtualMachines/") || url.contains("/networkInterfaces/"))
-        {
-            state.checker.wrote_machine(request.uri().path());
-        }
         if let Some(reply) = state.wires.sabotage.and_then(|it| it.apply(&mut request)) {
             return Some(reply);
         }
@@ -164,6 +162,10 @@ async fn send(
     let mut reply = world.sim.handle(request).await;
     let state = &mut *world.state();
     let status = reply.status();
+    let is_lost = reply.extensions().get::<sim::LostReply>().is_some();
+    if let Some(id) = machine.filter(|_| status.is_success() || is_lost) {
+        state.checker.wrote_machine(&id);
+    }
     if !status.is_success() || (url.contains("/resourceGroups/") && !url.contains("skiptoken")) {
         let why = || String::from_utf8_lossy(reply.body()).chars().take(300).collect::<String>();
         let why = || if status.is_success() { String::new() } else { why() };
@@ -171,7 +173,7 @@ async fn send(
             .checker
             .note(|| format!("{process:?}: {method} {path} {} {}", status.as_u16(), why()));
     }
-    if reply.extensions().get::<sim::LostReply>().is_some() {
+    if is_lost {
         return None;
     }
     if is_read && (status.is_success() || status == 404) {

@@ -36,6 +36,7 @@ pub struct Picture {
     pub network: Network,
     pub flows: BTreeSet<Flow>,
     pub entries: BTreeSet<Entry>,
+    pub is_security_failed: bool,
     /// The addresses of public IPs and frontends.
     pub held: BTreeSet<IpAddr>,
     /// Everything that is someone else's, by where it is.
@@ -75,6 +76,8 @@ impl Picture {
         Self {
             flows: flows(&network, &clients),
             entries: entries(&network, &clients),
+            is_security_failed: of_type(azure, "networkSecurityGroups")
+                .any(|it| it["properties"]["provisioningState"] == "Failed"),
             held: public.chain(network.frontends.iter().map(|it| it.address)).collect(),
             foreign: foreign(azure),
             machines: of_type(azure, "virtualMachines")

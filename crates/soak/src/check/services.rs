@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::picture::{Entry, Flow, Picture, can_reach};
@@ -22,8 +23,12 @@ pub struct Ledger {
     tampered: BTreeSet<IpAddr>,
     /// Counts writes and reports, to tell which came first.
     clock: u64,
-    /// When the latest write to each machine was sent, by its ID in lower case.
+    /// The latest write that was tried on each machine, by its ID in lower case, and when it first was.
+    tried: BTreeMap<String, (Bytes, u64)>,
+    /// The same time for the latest write that Azure took.
     sent: BTreeMap<String, u64>,
+    /// Traffic that began while the security group was Failed, and that its repair may take back.
+    unconfirmed: BTreeSet<Flow>,
 }
 
 struct Record {
@@ -97,9 +102,18 @@ impl Checker {
         record.asks.push(ask);
     }
 
+    pub fn tried_machine(&mut self, id: &str, body: &Bytes) {
+        let Ledger { clock, tried, .. } = &mut self.services;
+        *clock += 1;
+        let id = id.to_ascii_lowercase();
+        if tried.get(&id).is_none_or(|(before, _)| before != body) {
+            tried.insert(id, (body.clone(), *clock));
+        }
+    }
+
     pub fn wrote_machine(&mut self, id: &str) {
-        self.services.clock += 1;
-        self.services.sent.insert(id.to_ascii_lowercase(), self.services.clock);
+        let tried = self.services.tried.remove_entry(&id.to_ascii_lowercase());
+        self.services.sent.extend(tried.map(|(id, (_, since))| (id, since)));
     }
 
     pub fn latest_ask(&self, service: &Value) -> Option<Ask> {
@@ -190,9 +204,15 @@ impl Checker {
                 it.settled.is_some() && sent.is_none_or(|sent| *sent > it.settled_at)
             });
             let has_left = flow.backend.is_some_and(|it| self.machines.may_have_left(it));
-            if is_settled && self.is_owed(flow) && !has_left && !ledger.is_tampered(flow) {
+            let was_sound = !ledger.is_tampered(flow) && !ledger.unconfirmed.contains(flow);
+            if is_settled && self.is_owed(flow) && !has_left && was_sound {
                 found.push((Promise::SparesTheRest, format!("an untouched Service lost {flow:?}")));
             }
+        }
+        if now.is_security_failed {
+            self.services.unconfirmed.extend(now.flows.difference(&before.flows).cloned());
+        } else {
+            self.services.unconfirmed.clear();
         }
         found.into_iter().take(1).for_each(|(promise, what)| self.broken(promise, what));
     }
