@@ -146,6 +146,17 @@ impl Client {
         self.write(Method::PUT, id.as_str(), json(body)?, condition).await.map(drop)
     }
 
+    /// Like [`Client::put`], but only the body's text is kept while the write waits and runs.
+    pub fn put_owned(
+        &self,
+        id: ResourceId,
+        body: &Value,
+        condition: Condition,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (client, body) = (self.clone(), json(body));
+        async move { client.write(Method::PUT, id.as_str(), body?, condition).await.map(drop) }
+    }
+
     pub async fn patch(
         &self,
         id: &ResourceId,

@@ -28,13 +28,16 @@ impl Name {
     }
 }
 
-/// From the end, where IDs differ.
+#[inline]
 fn is_same(ours: &str, theirs: &str) -> bool {
+    ours.len() == theirs.len() && (ours == theirs || is_same_folded(ours, theirs))
+}
+
+/// From the end, where IDs differ.
+fn is_same_folded(ours: &str, theirs: &str) -> bool {
     let ((our_start, ours), (their_start, theirs)) =
         (ours.as_bytes().as_rchunks::<STRIDE>(), theirs.as_bytes().as_rchunks::<STRIDE>());
-    ours.len() == theirs.len()
-        && our_start.len() == their_start.len()
-        && ours.iter().zip(theirs).rev().all(|(a, b)| a == b || folded(a) == folded(b))
+    ours.iter().zip(theirs).rev().all(|(a, b)| a == b || folded(a) == folded(b))
         && our_start.eq_ignore_ascii_case(their_start)
 }
 
@@ -66,7 +69,7 @@ impl Deref for Name {
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        is_same(self, other)
+        Arc::ptr_eq(&self.0, &other.0) || is_same(self, other)
     }
 }
 

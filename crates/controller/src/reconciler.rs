@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of the API server, so it also runs against a simulator on a paused clock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use azure::{ResourceId, Scope};
@@ -124,6 +124,21 @@ impl Reconciler {
     }
 
     pub fn plan(&mut self) -> Round {
+        let (plan, ready) = self.decide();
+        let ready = plan.writes.iter().zip(ready).filter(|(_, is_ready)| *is_ready);
+        Round { ready: ready.map(|(write, _)| write.clone()).collect(), plan }
+    }
+
+    /// Like [`Reconciler::plan`], but the writes that may go leave the plan. A copy of one can be megabytes.
+    pub(crate) fn plan_apart(&mut self) -> Round {
+        let (mut plan, ready) = self.decide();
+        let mut ready = ready.into_iter();
+        let ready = plan.writes.extract_if(.., |_| ready.next() == Some(true)).collect();
+        Round { plan, ready }
+    }
+
+    /// A plan, and for each of its writes whether it may go now.
+    fn decide(&mut self) -> (Plan, Vec<bool>) {
         self.memory.holds.expire(now());
         let mut plan = self.plan_once();
         let pending = &self.fleet.observed().pending;
@@ -135,7 +150,9 @@ impl Reconciler {
         }
         self.memory.learn(&plan, now());
         let ready = self.fleet.follow(&plan.reads, &plan.writes);
-        let ready = ready.into_iter().filter(|write| self.is_recorded(write)).cloned().collect();
+        let ready = ready.into_iter().filter(|write| self.is_recorded(write));
+        let ready: HashSet<_> = ready.map(std::ptr::from_ref).collect();
+        let ready = plan.writes.iter().map(|it| ready.contains(&std::ptr::from_ref(it))).collect();
         let Policy { drift, drift_period, .. } = self.memory.policy;
         let period = if drift == Drift::Off { drift_period.max(SELDOM) } else { drift_period };
         for scope in
@@ -168,7 +185,7 @@ impl Reconciler {
                 report.code = self.fleet.code_in(why).map(String::from);
             }
         }
-        Round { plan, ready }
+        (plan, ready)
     }
 
     fn is_recorded(&self, write: &Write) -> bool {

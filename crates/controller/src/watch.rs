@@ -9,6 +9,9 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+/// A page is held whole, as text and as objects, and a Node takes tens of kilobytes.
+const PAGE_SIZE: u32 = 100;
+
 /// Objects are known by their UIDs, so a new one under an old name is another object.
 pub enum Change<T> {
     /// A complete, current list.
@@ -26,7 +29,8 @@ pub async fn watch<K, T>(
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut events = std::pin::pin!(watcher::watcher(api, config).default_backoff());
+    let events = watcher::watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
+    let mut events = std::pin::pin!(events);
     let mut listed = BTreeMap::new();
     let uid = |object: &K| object.uid().unwrap_or_default();
     while let Some(event) = events.next().await {

@@ -115,7 +115,7 @@ impl Fleet {
         self.inventory.sent(write, now());
         self.queue.sent(write);
         let (resource, target) = (write.resource.clone(), write.target.clone());
-        let sending = self.writer.send(write.clone());
+        let sending = self.writer.send(write);
         self.tasks
             .spawn(async move { Completion::Write { resource, target, result: sending.await } });
     }

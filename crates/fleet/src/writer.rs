@@ -1,6 +1,7 @@
 //! Carries out one write.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,8 @@ use tokio::sync::Semaphore;
 
 /// An instance's update moves its scale set's ETag, so a write to the model must arrive first.
 const MODEL_HEAD_START: Duration = Duration::from_millis(200);
+
+type Call = Pin<Box<dyn Future<Output = arm::Result<()>> + Send>>;
 
 pub struct Writer {
     arm: Client,
@@ -26,9 +29,10 @@ impl Writer {
         Self { arm, instance_batch, batches: BTreeMap::new(), head_starts: BTreeMap::new() }
     }
 
-    pub fn send(&mut self, write: Write) -> impl Future<Output = arm::Result<()>> + use<> {
-        let (arm, batch) = (self.arm.clone(), self.batch(&write.effect.scope));
-        let head_start = self.head_start(&write);
+    pub fn send(&mut self, write: &Write) -> impl Future<Output = arm::Result<()>> + use<> {
+        let (batch, head_start) = (self.batch(&write.effect.scope), self.head_start(write));
+        let (target, services) = (write.target.clone(), write.effect.services.len());
+        let (verb, call) = self.call(write);
         async move {
             if head_start.is_some() {
                 crate::sleep_until(head_start).await;
@@ -37,20 +41,8 @@ impl Writer {
                 Some(batch) => batch.acquire().await.ok(),
                 None => None,
             };
-            let condition = match write.precondition {
-                Precondition::Etag(etag) => Condition::IfMatch(etag),
-                Precondition::Absent => Condition::IfAbsent,
-                Precondition::None => Condition::Always,
-            };
-            let (target, services) = (&write.target, write.effect.services.len());
             let started = crate::now();
-            let (verb, result) = match &write.action {
-                Action::Put(body) => ("put", arm.put(target, body, condition).await),
-                Action::Delete => ("delete", arm.delete(target, condition).await),
-                Action::Post(action, body) => {
-                    (*action, arm.post(target, action, body).await.map(drop))
-                }
-            };
+            let result = call.await;
             let (resource, ms) = (target.short(), (crate::now() - started).as_millis() as u64);
             match &result {
                 Ok(()) => tracing::info!(verb, resource, services, ms, "wrote to Azure"),
@@ -59,6 +51,25 @@ impl Writer {
                 }
             }
             result
+        }
+    }
+
+    fn call(&self, write: &Write) -> (&'static str, Call) {
+        let (arm, target) = (self.arm.clone(), write.target.clone());
+        let condition = match &write.precondition {
+            Precondition::Etag(etag) => Condition::IfMatch(etag.clone()),
+            Precondition::Absent => Condition::IfAbsent,
+            Precondition::None => Condition::Always,
+        };
+        match write.action {
+            Action::Put(ref body) => ("put", Box::pin(arm.put_owned(target, body, condition))),
+            Action::Delete => {
+                ("delete", Box::pin(async move { arm.delete(&target, condition).await }))
+            }
+            Action::Post(action, ref body) => {
+                let body = body.clone();
+                (action, Box::pin(async move { arm.post(&target, action, &body).await.map(drop) }))
+            }
         }
     }
 

@@ -133,7 +133,8 @@ impl Controller {
     }
 
     fn round(&mut self) {
-        let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan());
+        let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan_apart());
+        let wants_writes = !(ready.is_empty() && plan.writes.is_empty());
         if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {
             self.reconciler.send(&ready);
         } else if let Some(why) = self.locker.obstacle() {
@@ -159,7 +160,7 @@ impl Controller {
         ]);
         self.metrics.drifted(plan.services.values().filter(|it| !it.drift.is_empty()).count());
         self.orphans.report(&plan.orphans, self.reconciler.policy(), &self.metrics);
-        let is_settled = plan.writes.is_empty() && !self.reconciler.is_writing();
+        let is_settled = !wants_writes && !self.reconciler.is_writing();
         if let Some((since, latest)) = self.hosts_changing.take_if(|_| is_settled) {
             self.metrics.finished(UPDATE, fleet::now() - since);
             self.reporter.hosts_changed(latest);
