@@ -8,7 +8,7 @@ use crate::{Family, Service, ServiceId};
 
 pub const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
 const INTERNAL_SUFFIX: &str = "-internal";
-const V6_SUFFIX: &str = "-IPv6";
+pub const V6_SUFFIX: &str = "-IPv6";
 /// Azure's limit on a name.
 pub const LONGEST: usize = 80;
 const LONGEST_STEM: usize = LONGEST - V6_SUFFIX.len();

@@ -16,6 +16,7 @@ use super::{Round, names, pools, private_link, security};
 use crate::observed::{Setback, Step, refuse};
 use crate::service::annotation::ADDITIONAL_IPS;
 use crate::service::{Source, Spec, Wish};
+use crate::tags::CLUSTER;
 use crate::{Family, Service, ServiceId};
 
 pub struct Target<'a> {
@@ -111,6 +112,34 @@ fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     scopes.iter().try_for_each(|scope| view.list::<PublicIp>(scope).map(drop))
 }
 
+/// Under another name the Service would get a new address and an empty pool, and its old IP would leak.
+fn check_cluster_name(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
+    let ours = &round.settings.cluster_name;
+    for holding in &case.holdings {
+        let ips = holding.seats.iter().filter_map(|seat| public_ip::behind(round, seat));
+        let mut tagged = ips.filter_map(|ip| {
+            let cluster = CLUSTER.on(ip).filter(|it| !it.eq_ignore_ascii_case(ours))?;
+            ip.name.has_prefix(&format!("{cluster}-{}", case.id())).then_some(cluster)
+        });
+        // Only the cluster's pool tells of an internal Service.
+        let pooled = || {
+            let parts = &holding.balancer.resource.properties;
+            let has_ours = |family| parts.pool(&names::cluster_pool(round.settings, family));
+            let pool = holding.rules.first()?.properties.pool_name();
+            let is_ours = parts.pool(ours).or_else(|| has_ours(Family::V6)).is_some()
+                || Family::BOTH.iter().any(|it| names::local_pool(case.service, *it) == pool);
+            (!is_ours).then(|| pool.strip_suffix(names::V6_SUFFIX).unwrap_or(pool))
+        };
+        if let Some(theirs) = tagged.next().or_else(pooled) {
+            return refuse(format!(
+                "--cluster-name is {ours}, but what it has on load balancer {} was built under the name {theirs}",
+                holding.balancer.id().name()
+            ));
+        }
+    }
+    Ok(())
+}
+
 struct Resolver<'r, 'a> {
     round: &'r Round<'a>,
     placer: Placer<'r, 'a>,
@@ -133,6 +162,7 @@ impl<'a> Resolver<'_, 'a> {
                 listed?;
             }
         }
+        check_cluster_name(round, case)?;
         let mut ips = BTreeMap::new();
         for (family, source) in spec.sources.iter().filter(|_| !spec.internal) {
             ips.insert(*family, public_ip::choose(round, case, spec, *family, source)?);
