@@ -53,8 +53,15 @@ struct Schedule {
 
 struct Flight {
     sent: Instant,
-    /// `Some(true)` once Azure has said no or failed.
-    has_failed: Option<bool>,
+    end: Option<End>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Succeeded,
+    /// Someone else wrote first, so whatever has changed is their doing.
+    Preempted,
+    Failed,
 }
 
 pub struct Read {
@@ -152,7 +159,7 @@ impl Inventory {
     }
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
-        self.flights.insert(write.resource.clone(), Flight { sent: now, has_failed: None });
+        self.flights.insert(write.resource.clone(), Flight { sent: now, end: None });
         if write.effect.deletes {
             self.superseded.expect_absence(&write.effect.scope, &write.resource);
         }
@@ -167,11 +174,14 @@ impl Inventory {
     ) -> Option<Effect> {
         let effect = self.observed.pending.get(resource)?.clone();
         let flight = self.flights.get_mut(resource)?;
-        flight.has_failed = Some(result.is_err());
+        flight.end = Some(match result {
+            Ok(()) => End::Succeeded,
+            Err(error) if error.status().is_some_and(|it| it.as_u16() == 412) => End::Preempted,
+            Err(_) => End::Failed,
+        });
         // Writes sent together end together, and one list then shows them all.
         let linger = ((now - flight.sent) / 2).min(LONGEST_LINGER);
-        let is_last =
-            !self.flights_in(&effect.scope).any(|(_, flight)| flight.has_failed.is_none());
+        let is_last = !self.flights_in(&effect.scope).any(|(_, flight)| flight.end.is_none());
         let schedule =
             self.scopes.entry(effect.scope.clone()).or_insert_with(|| Schedule::new(now));
         earlier(&mut schedule.confirm_at, if is_last { now } else { now + linger });
@@ -180,7 +190,9 @@ impl Inventory {
             |error| error.status().is_none_or(|it| it.as_u16() == 412 || it.is_server_error()),
             |()| true,
         );
-        if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| may_have_moved) {
+        // A machine's update that fails often leaves its ETag as it was.
+        let has_moved = if effect.scope.holds_machines() { result.is_ok() } else { may_have_moved };
+        if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| has_moved) {
             self.superseded.add(&effect.scope, resource, known, now);
         }
 
@@ -226,7 +238,7 @@ impl Inventory {
 
     fn start_read(&mut self, scope: Scope, now: Instant) -> Option<Read> {
         let is_written = self.flights_in(&scope).next().is_some();
-        let landed = self.flights_in(&scope).filter(|(_, flight)| flight.has_failed.is_some());
+        let landed = self.flights_in(&scope).filter(|(_, flight)| flight.end.is_some());
         let landed: BTreeSet<_> = landed.map(|(id, _)| id.clone()).collect();
         let schedule = self.scopes.get_mut(&scope)?;
         if !schedule.is_wanted && !is_written {
@@ -311,15 +323,13 @@ impl Inventory {
             found.extend(known.remove_entry(id));
         }
         for id in &read.landed {
-            self.observed.pending.remove(id);
-            let has_failed =
-                self.flights.remove(id).is_some_and(|flight| flight.has_failed == Some(true));
-            let is_failed = found.get(id).is_some_and(|resource| resource.state() == State::Failed);
-            if let Some(before) = known
-                .remove(id)
-                .filter(|before| has_failed && is_failed && before.state() == State::Succeeded)
-            {
-                self.observed.before_failure.insert(id.clone(), before);
+            let (effect, before) = (self.observed.pending.remove(id), known.remove(id));
+            let has_failed = self.flights.remove(id).is_some_and(|it| it.end == Some(End::Failed));
+            if has_failed && found.get(id).is_some_and(|it| it.state() == State::Failed) {
+                let before = before.filter(|before| before.state() == State::Succeeded);
+                self.observed.before_failure.extend(before.map(|it| (id.clone(), it)));
+                let addresses = effect.into_iter().flat_map(|effect| effect.addresses);
+                self.observed.attempted.entry(id.clone()).or_default().extend(addresses);
             }
         }
         if read.only.is_some() {
@@ -331,6 +341,7 @@ impl Inventory {
             Some(resource) => resource.state() != State::Succeeded,
             None => elsewhere.values().any(|listing| listing.contains_key(id)),
         });
+        self.observed.attempted.retain(|id, _| self.observed.before_failure.contains_key(id));
         self.observed.listings.insert(read.scope, found);
     }
 

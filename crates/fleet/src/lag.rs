@@ -26,14 +26,13 @@ fn version<'l>(listing: &'l Listing, id: &ResourceId) -> Option<Option<&'l str>>
 impl Superseded {
     /// The resource is no longer as `known` has it.
     pub fn add(&mut self, scope: &Scope, id: &ResourceId, known: &Listing, now: Instant) {
-        // Nothing is concluded from a machine's list that a write's ETag does not guard.
-        if let Some(version) = version(known, id).filter(|_| !scope.holds_machines()) {
+        if let Some(version) = version(known, id) {
             let key = (id.clone(), version.map(String::from));
             self.0.entry(scope.clone()).or_default().insert(key, now);
         }
     }
 
-    /// Notes what a read has changed.
+    /// Notes what a read has changed. Machines are many, and only our own writes to them count.
     pub fn learn(&mut self, scope: &Scope, before: &Listing, after: &Listing, now: Instant) {
         for id in before.keys().chain(after.keys()).filter(|_| !scope.holds_machines()) {
             if version(before, id) != version(after, id) {

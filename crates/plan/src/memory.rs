@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use azure::{Config, Name, ResourceId};
+use azure::{Config, Kind, Name, ResourceId};
 use md5::{Digest, Md5};
 
 use crate::planner::PoolMemory;
@@ -23,6 +23,8 @@ pub struct Memory {
     pub(crate) departed_addresses: BTreeMap<IpAddr, Instant>,
     /// The addresses that each unfinished Service has had.
     pub(crate) addresses: BTreeMap<ServiceId, BTreeSet<IpAddr>>,
+    /// Addresses that we took off a load balancer. Their deny entries go later, by when the Service may be gone.
+    pub(crate) vacated: BTreeSet<IpAddr>,
     /// Pools that we had to create, and so fill even if pools are pre-configured.
     pub(crate) own_pools: BTreeSet<ResourceId>,
     pub(crate) pools: PoolMemory,
@@ -81,6 +83,9 @@ impl Memory {
             self.addresses.entry(id.clone()).or_default().extend(&report.addresses);
         }
         self.edited.retain(|id| plan.services.get(id).is_some_and(is_unfinished));
+        self.vacated.retain(|address| !plan.cleared.contains(address));
+        let to_balancers = plan.writes.iter().filter(|it| it.resource.is(Kind::LOAD_BALANCER));
+        self.vacated.extend(to_balancers.flat_map(|write| &write.effect.addresses));
         self.age_orphans(&plan.orphans, now);
         self.own_pools.extend(plan.missing_pools.iter().cloned());
         self.strays.retain(|id, _| plan.strays.contains(id));

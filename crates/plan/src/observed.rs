@@ -20,6 +20,8 @@ pub struct Observed {
     pub pending: BTreeMap<ResourceId, Effect>,
     /// For a resource that a write of ours left Failed: what it was before.
     pub before_failure: BTreeMap<ResourceId, Resource>,
+    /// For the same resources: the addresses that our failed writes concerned.
+    pub attempted: BTreeMap<ResourceId, BTreeSet<IpAddr>>,
     /// Doubts whose scope has been read since they were raised.
     pub confirmed: BTreeSet<Doubt>,
 }

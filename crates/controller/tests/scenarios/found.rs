@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use sim::Effect;
-use sim::cluster::Cluster;
+use sim::cluster::{Cluster, network_id};
 
 use crate::rig::*;
 
@@ -46,7 +46,7 @@ async fn a_refused_service_keeps_no_deny_entry_on_an_address_that_it_never_reach
 #[tokio::test(start_paused = true)]
 async fn a_nic_that_our_write_left_failed_joins_the_next_pool() {
     let mut rig = Rig::of(&Cluster::new().availability_set("as", 1), json!({})).await;
-    let nic = sim::cluster::network_id("networkInterfaces/as-0-nic");
+    let nic = network_id("networkInterfaces/as-0-nic");
     rig.sim.edit(&nic, |nic| nic["properties"]["provisioningState"] = json!("Failed"));
     rig.apply(service("web", &[80], &[]));
     rig.settle().await;
@@ -147,4 +147,134 @@ async fn a_users_ip_that_was_never_reported_loses_its_deny_entry_before_its_fron
     rig.is_fragile = true;
     rig.settle().await;
     assert_eq!(rig.openings(), [format!("Allow Internet > {}:80", rig.address("web"))]);
+}
+
+const THEIRS: &str = "198.19.9.9";
+
+/// A second cluster puts its address into our only rule, and its operation fails.
+fn join_our_rule(rig: &Rig) {
+    let ours = rig.address("web");
+    rig.sim.edit(&network_id("networkSecurityGroups/nsg"), |group| {
+        group["properties"]["provisioningState"] = json!("Failed");
+        let rule = &mut group["properties"]["securityRules"][0]["properties"];
+        rule.as_object_mut().unwrap().remove("destinationAddressPrefix");
+        rule["destinationAddressPrefixes"] = json!([ours, THEIRS]);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_repair_of_a_failed_security_group_keeps_a_second_clusters_address() {
+    // Our write either loses the race, or fails first.
+    for fails_first in [false, true] {
+        let mut rig = Rig::new().await;
+        rig.apply(service("web", &[80], &[]));
+        rig.settle().await;
+        rig.apply(service("other", &[81], &[]));
+        if fails_first {
+            let fail = Effect::fail_operation("InternalServerError");
+            rig.sim.inject(put(fail, "/networkSecurityGroups/").times(1));
+            let is_rewound = |rig: &Rig| !rig.reconciler.observed().before_failure.is_empty();
+            assert!(rig.run_until(10 * SECOND, is_rewound).await);
+        }
+        join_our_rule(&rig);
+        rig.settle().await;
+        let open = |address: &str, port| format!("Allow Internet > {address}:{port}");
+        assert_eq!(
+            rig.openings(),
+            [open(&rig.address("web"), 80), open(&rig.address("other"), 81), open(THEIRS, 80)],
+            "{fails_first}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deny_entry_goes_though_its_service_is_force_deleted_as_it_moves() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    rig.apply(service("web", &[80], &[&[(IPV4, "198.19.0.1")], &GUARDED[..]].concat()));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::SlowOperation(20 * SECOND), "/loadBalancers/").times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(10 * SECOND).await;
+    assert_eq!(denied(&rig), ["198.19.0.1:*"]);
+    rig.force_delete("web");
+    rig.run_for(60 * SECOND).await;
+    assert_eq!(denied(&rig), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphans_frontend_is_closed_before_it_goes_with_a_service_pinned_to_it() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    let pin = (IPV4, "198.19.0.1");
+    rig.apply(service("gone", &[80], &[&[pin], &GUARDED[..]].concat()));
+    rig.settle().await;
+    rig.force_delete("gone");
+    rig.edit("loadBalancers/kubernetes", "loadBalancingRules", Vec::clear);
+    rig.restart().await;
+    rig.apply(service("refused", &[81], &[pin, BAD]));
+    rig.settle().await;
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_narrowed_service_gets_no_entry_on_an_address_that_it_is_losing() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[&FIXED[..], &[("azure-pls-create", "true")]].concat()));
+    rig.settle().await;
+    let slow = sim::Fault::new(Effect::SlowOperation(30 * SECOND)).method(http::Method::DELETE);
+    rig.sim.inject(slow.path("/kubernetes-internal").times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(10 * SECOND).await;
+    rig.apply(service("web", &[80], &[&GUARDED[..], &[BAD]].concat()));
+    let is_listed = |rig: &Rig| rig.openings().iter().any(|it| it.contains("10.224.0.50"));
+    assert!(!rig.run_until(60 * SECOND, is_listed).await, "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_is_not_ready_while_a_failed_write_leaves_it_a_frontend_elsewhere() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("stays", &[80], &[(INTERNAL, "true")]));
+    rig.settle().await;
+    let internal = |effect| put(effect, "/kubernetes-internal");
+    rig.sim.inject(internal(Effect::fail_operation("InternalServerError")).times(1));
+    rig.apply(service("web", &[81], &[(INTERNAL, "true")]));
+    rig.run_for(SECOND * 3 / 2).await;
+    rig.sim.inject(internal(Effect::reply(503, "ServiceUnavailable")));
+    rig.apply(service("web", &[81], &[]));
+    assert!(!rig.run_until(30 * SECOND, |rig| rig.is_ready("web")).await, "{:#?}", rig.summary());
+    rig.sim.clear_faults();
+    rig.run_for(120 * SECOND).await;
+    assert!(rig.is_ready("web") && rig.ports("web", "kubernetes-internal").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_does_not_keep_the_deny_entry_that_a_neighbour_left() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("open", &[80], &FIXED));
+    rig.apply(service("guarded", &[81], &[&FIXED[..], &GUARDED].concat()));
+    rig.settle().await;
+    rig.delete("guarded");
+    rig.run_for(SECOND / 2).await;
+    // It stays a newcomer, since Azure refuses its rule.
+    rig.sim.inject(put(Effect::reply(400, "InvalidRequest"), "/loadBalancers/").body("-TCP-82"));
+    rig.apply(service("new", &[82], &FIXED));
+    assert!(rig.run_until(60 * SECOND, |rig| !rig.has("guarded")).await);
+    assert_eq!(denied(&rig), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_keeps_its_entry_while_its_nic_is_being_written() {
+    let mut rig = Rig::of(&Cluster::new().availability_set("as", 1), json!({})).await;
+    rig.apply(service("old", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::SlowOperation(40 * SECOND), "/networkInterfaces/").times(1));
+    rig.delete("old");
+    rig.run_for(5 * SECOND).await;
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    assert!(rig.run_until(10 * SECOND, |rig| rig.is_ready("web")).await);
+    let before = rig.openings();
+    assert_eq!(before.len(), 1);
+    rig.restart().await;
+    assert!(!rig.run_until(90 * SECOND, |rig| rig.openings() != before).await);
 }

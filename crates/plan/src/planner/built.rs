@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use azure::model::{Child, Frontend, List, LoadBalancer, Probe, Rule, State};
 use azure::{Name, ResourceId};
 
-use super::Cluster;
+use super::{Cluster, Round, public_ip};
 use crate::ServiceId;
 use crate::observed::View;
 
@@ -180,6 +180,23 @@ pub fn rewound<'a>(
         }
     }
     Cow::Owned(balancer)
+}
+
+/// The addresses of the frontends that [`rewound`] hides. They may take traffic all the same.
+pub(super) fn unconfirmed_addresses(round: &Round<'_>) -> HashMap<ServiceId, Vec<IpAddr>> {
+    let mut addresses: HashMap<_, Vec<_>> = HashMap::new();
+    for rewound in round.balancers.iter().filter(|it| it.state() != State::Succeeded) {
+        let Ok(Some(found)) = round.view.get(&round.balancer_scope(), rewound.id()) else {
+            continue;
+        };
+        for (owner, holding) in Balancer::new(found).holdings() {
+            let hidden =
+                holding.seats.iter().filter(|it| rewound.seat(&it.frontend.name).is_none());
+            let hidden = hidden.filter_map(|seat| public_ip::address_of(round, seat));
+            addresses.entry(owner).or_default().extend(hidden);
+        }
+    }
+    addresses
 }
 
 /// After a restart nothing says what a Failed load balancer was before. The rules of Services that

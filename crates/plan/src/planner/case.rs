@@ -6,7 +6,8 @@ use std::net::IpAddr;
 
 use azure::{Kind, Name, ResourceGroup, ResourceId, Scope};
 
-use super::built::Holding;
+use super::built::{self, Balancer, Holding, Seat};
+use super::frontend::Anchor;
 use super::target::Target;
 use super::{Outcome, Report, Round, public_ip};
 use crate::observed::{Setback, Step};
@@ -22,6 +23,8 @@ pub struct Case<'a> {
     pub is_paused: bool,
     /// Azure once confirmed what it now asks for, so any difference is drift.
     pub was_served: bool,
+    /// The addresses that a failed write gave it, and that its holdings therefore leave out.
+    unconfirmed: Vec<IpAddr>,
     drift: RefCell<BTreeSet<String>>,
     setback: RefCell<Option<Setback>>,
     notices: RefCell<Vec<Notice>>,
@@ -46,6 +49,7 @@ impl<'a> Case<'a> {
         let mut services: Vec<&Service> =
             round.cluster.services.values().chain(stand_ins).collect();
         services.sort_by_key(|service| (service.created, &service.key));
+        let mut unconfirmed = built::unconfirmed_addresses(round);
         let case = |service: &'a Service| Self {
             service,
             holdings: holdings
@@ -56,6 +60,7 @@ impl<'a> Case<'a> {
             pending: pending.remove(&service.id).unwrap_or_default(),
             is_paused: round.paused.contains(&service.id),
             was_served: service.was_served() && !round.memory.edited.contains(&service.id),
+            unconfirmed: unconfirmed.remove(&service.id).unwrap_or_default(),
             drift: RefCell::default(),
             setback: RefCell::default(),
             notices: RefCell::new(service.notices.clone()),
@@ -101,7 +106,27 @@ impl<'a> Case<'a> {
         round: &Round<'a>,
     ) -> impl Iterator<Item = IpAddr> + use<'a> {
         let remembered = round.memory.addresses.get(self.id()).into_iter().flatten();
-        self.service.reported.iter().chain(remembered).copied()
+        self.service.reported.iter().chain(remembered).copied().chain(self.unconfirmed.clone())
+    }
+
+    /// The addresses that a leaving Service is pinned to, on frontends that have no rule and no Service.
+    /// Those go with it, since it may have been their last user.
+    pub(super) fn inherited_addresses(&self, round: &Round<'_>) -> Vec<IpAddr> {
+        if !matches!(self.stance, Stance::Remove) {
+            return Vec::new();
+        }
+        let footprint = &self.service.footprint;
+        let pins = footprint.pinned_addresses.iter().flat_map(|it| Anchor::all_at(round, *it));
+        let pins = pins.chain(footprint.pinned_ips.iter().cloned().map(Anchor::Ip));
+        let is_abandoned = |(host, seat): &(&Balancer<'_>, &Seat<'_>)| {
+            let namesake = ServiceId::in_name(&seat.frontend.name);
+            namesake.is_some_and(|it| !round.cluster.services.contains_key(&it))
+                && seat.rules.is_empty()
+                && seat.other_user.is_none()
+                && round.is_named_as_ours(host.id())
+        };
+        let seats = pins.filter_map(|pin| pin.holder(round)).filter(is_abandoned);
+        seats.filter_map(|(_, seat)| public_ip::address_of(round, seat)).collect()
     }
 
     /// The cluster's list of public IPs, and those that its frontends draw on.
@@ -213,7 +238,8 @@ impl<'a> Case<'a> {
             (None, _) => Outcome::Waiting("replacing its public IP".into()),
         };
         let is_done = matches!(outcome, Outcome::Ready(_) | Outcome::Released);
-        let addresses = if is_done { Vec::new() } else { self.addresses(round).collect() };
+        let addresses = self.addresses(round).chain(self.unconfirmed.iter().copied());
+        let addresses = if is_done { Vec::new() } else { addresses.collect() };
         let groups = self.groups(round, is_done && !self.is_paused);
         let (notices, drift) = (self.notices.take(), self.drift.take());
         Report { outcome, notices, code: None, drift, groups, addresses }

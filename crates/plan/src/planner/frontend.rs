@@ -44,6 +44,12 @@ impl Anchor {
         public.or_else(|| frontend.properties.private_address().map(Self::Private))
     }
 
+    /// Those that may stand for an address.
+    pub(super) fn all_at(round: &Round<'_>, address: IpAddr) -> impl Iterator<Item = Self> {
+        let public = round.view.public_ips_at(address).map(|ip| Self::Ip(ip.id.clone()));
+        public.chain([Self::Private(address)])
+    }
+
     /// The frontend that has it. A private address counts only in the cluster's own network.
     pub(super) fn holder<'a>(&self, round: &Round<'a>) -> Option<(&'a Balancer<'a>, &'a Seat<'a>)> {
         let in_our_network = |seat: &&Seat<'_>| {

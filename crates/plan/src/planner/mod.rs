@@ -70,6 +70,8 @@ pub struct Plan {
     /// Pool members without a Node, in sets that have Nodes.
     pub(crate) strays: BTreeSet<ResourceId>,
     pub(crate) pools: PoolFindings,
+    /// The vacated addresses that have no deny entry left.
+    pub(crate) cleared: BTreeSet<IpAddr>,
 }
 
 impl Plan {

@@ -97,9 +97,8 @@ impl<'a> Draft<'_, 'a> {
         if left.is_empty() && case.target().is_some() {
             return seats;
         }
-        let ips = left.iter().flat_map(|address| self.round.view.public_ips_at(*address));
-        let ips = ips.map(|ip| &ip.id).chain(&footprint.pinned_ips).cloned();
-        for anchor in ips.map(Anchor::Ip).chain(left.iter().copied().map(Anchor::Private)) {
+        let anchors = left.iter().flat_map(|address| Anchor::all_at(self.round, *address));
+        for anchor in anchors.chain(footprint.pinned_ips.iter().cloned().map(Anchor::Ip)) {
             let held = anchor
                 .holder(self.round)
                 .filter(|(host, seat)| host.id() == built.id() && seat.rules.is_empty());

@@ -236,6 +236,10 @@ pub(super) fn member_addresses<'a>(round: &Round<'a>, demand: &Demand<'a>) -> St
             }
             Standing::In => addresses.extend(&node.addresses),
             Standing::Joins(_) if may_join => addresses.extend(&node.addresses),
+            // What a NIC shows while it is being written is not yet where its traffic goes.
+            Standing::NotNow if may_join && holder.is_changing() => {
+                addresses.extend(&node.addresses);
+            }
             _ => {}
         }
     }

@@ -69,6 +69,10 @@ impl<'a> Holder<'a> {
             || (matches!(self, Self::Nic(_)) && self.state() != State::Succeeded)
     }
 
+    pub fn is_changing(self) -> bool {
+        self.state().is_busy() && self.state() != State::Deleting
+    }
+
     pub fn is_off(self) -> bool {
         matches!(self, Self::Instance(vm) if vm.properties.is_off())
     }

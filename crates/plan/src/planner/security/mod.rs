@@ -3,9 +3,9 @@
 mod claims;
 mod compact;
 mod legacy;
+mod rewind;
 mod shape;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
@@ -14,6 +14,7 @@ use azure::{Name, Scope};
 
 use self::claims::{Cases, Claims};
 use self::legacy::Legacy;
+use self::rewind::rewound;
 use self::shape::{Form, Shape};
 use super::Round;
 use super::case::Case;
@@ -90,7 +91,10 @@ pub(super) fn can_serve(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
 pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>) -> Guard {
     let stored = match find(round) {
         Ok(Some(group)) => rewound(round, group),
-        Ok(None) => return Guard::default(),
+        Ok(None) => {
+            round.plan.borrow_mut().cleared.clone_from(&round.memory.vacated);
+            return Guard::default();
+        }
         Err(setback) => {
             cases
                 .iter()
@@ -104,6 +108,8 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
     cases.iter().for_each(|case| claims.add(case, &group.id));
     claims.keep_for_orphans(cases);
     claims.close_unclaimed(cases);
+    let cleared = round.memory.vacated.iter().filter(|it| !claims.is_denied(**it));
+    round.plan.borrow_mut().cleared = cleared.copied().collect();
     let form = compact::form_for(&claims, &stored);
     if form == Form::Part {
         claims.split_by_port();
@@ -125,20 +131,6 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
     let granted = draft.grant();
     draft.revoke(&granted);
     draft.finish()
-}
-
-/// See [`super::built::rewound`].
-fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a, SecurityGroup> {
-    let Some(before) = round.view.before_failure::<SecurityGroup>(&found.id) else {
-        return Cow::Borrowed(found);
-    };
-    let foreign = found.properties.rules.iter().filter(|rule| !shape::is_ours(rule));
-    let mut group = found.clone();
-    group.properties.rules = foreign
-        .chain(before.properties.rules.iter().filter(|rule| shape::is_ours(rule)))
-        .cloned()
-        .collect();
-    Cow::Owned(group)
 }
 
 fn has_backends(case: &Case<'_>) -> bool {
@@ -268,8 +260,9 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
         };
         let mut traced = claims.traced.get(&address).cloned().unwrap_or_default();
         traced.retain(|case| claims.may_remove(case, rule, address));
-        let candidates =
-            Some(traced).filter(|it| !it.is_empty()).or_else(|| is_machine.then(on_machines))?;
+        let candidates = (Some(traced).filter(|it| !it.is_empty()))
+            .or_else(|| is_machine.then(on_machines))
+            .or_else(|| (rule.properties.denies() && claims.is_vacated(address)).then(Vec::new))?;
         let concerned: Cases<'r, 'a> =
             candidates.iter().copied().filter(|case| claims::concerns(rule, case)).collect();
         Some(if concerned.is_empty() { candidates } else { concerned })

@@ -76,9 +76,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         let is_own =
             |it: &IpAddr| own.contains(it) || case.service.footprint.additional.contains(it);
         let on_nodes: HashSet<_> = openings.keys().copied().filter(|it| !is_own(it)).collect();
-        let is_denied = |address| {
-            self.entries.get(address).into_iter().flatten().any(|rule| rule.properties.denies())
-        };
+        let is_denied = |address: &IpAddr| self.is_denied(*address);
         // A deny rule that is meant for its own address would close the Nodes to everyone else.
         let are_nodes_denied = on_nodes.iter().any(is_denied);
         let may_deny = |address: &IpAddr| {
@@ -120,7 +118,12 @@ impl<'r, 'a> Claims<'r, 'a> {
         let rules = self.entries.get(&address).into_iter().flatten();
         let mut sources = (rules.filter(|rule| !rule.properties.denies() && carries(rule, case)))
             .flat_map(|rule| rule.properties.all_sources());
-        !case.is_kept()
+        let is_there = |holding: &Holding<'a>| {
+            holding.rules.iter().any(|rule| self.frontend_address(holding, rule) == Some(address))
+        };
+        let is_newcomer = case.target().is_some_and(|it| it.addresses().any(|it| it == address))
+            && !case.holdings.iter().any(is_there);
+        (!case.is_kept() && !is_newcomer)
             || case.is_paused
             || case.service.footprint.access.restricted
             || self.is_machine(address)
@@ -149,6 +152,10 @@ impl<'r, 'a> Claims<'r, 'a> {
             .flat_map(|holding| holding.rules.iter().map(move |rule| (holding, *rule)))
         {
             let frontend = self.frontend_address(holding, rule);
+            // An entry made now would trace to nothing once that write has ended.
+            if frontend.is_some_and(|it| self.round.is_giving_up(holding.balancer.id(), it)) {
+                continue;
+            }
             let cannot_float = frontend.is_some_and(|it| it.is_ipv6())
                 && names::is_internal(holding.balancer.id());
             let on_frontend = if rules::takes_all_ports(rule) || cannot_float {
@@ -217,7 +224,7 @@ impl<'r, 'a> Claims<'r, 'a> {
         balancer.state() != State::Succeeded && self.round.is_named_as_ours(balancer.id())
     }
 
-    fn is_unsure_of_rules(&self) -> bool {
+    pub(super) fn is_unsure_of_rules(&self) -> bool {
         self.round.view.observed.pending.keys().any(|id| id.is(Kind::LOAD_BALANCER))
             || self.round.balancers.iter().any(|it| self.is_unconfirmed(it))
     }

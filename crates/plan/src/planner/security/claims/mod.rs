@@ -14,6 +14,7 @@ use super::shape::{self, Shape};
 use crate::observed::{Setback, Step};
 use crate::planner::built::Holding;
 use crate::planner::case::{Case, Stance};
+use crate::planner::frontend::Anchor;
 use crate::planner::pools::{self, Pools};
 use crate::planner::target::Target;
 use crate::planner::{Round, public_ip, rules};
@@ -148,6 +149,17 @@ impl<'r, 'a> Claims<'r, 'a> {
             || self.round.memory.departed_addresses.contains_key(&address)
     }
 
+    pub fn is_denied(&self, address: IpAddr) -> bool {
+        self.entries.get(&address).into_iter().flatten().any(|rule| rule.properties.denies())
+    }
+
+    /// Whether Azure has confirmed that we took the address off its load balancer.
+    pub fn is_vacated(&self, address: IpAddr) -> bool {
+        self.round.memory.vacated.contains(&address)
+            && !self.is_unsure_of_rules()
+            && Anchor::all_at(self.round, address).all(|it| it.holder(self.round).is_none())
+    }
+
     fn serve(&mut self, case: &'r Case<'a>, target: &Target<'a>, destinations: Vec<IpAddr>) {
         let footprint = &case.service.footprint;
         let is_complete =
@@ -250,6 +262,7 @@ impl<'r, 'a> Claims<'r, 'a> {
     fn traces(&self, case: &Case<'a>) -> BTreeSet<IpAddr> {
         let mut traces: BTreeSet<_> = case.addresses(self.round).collect();
         traces.extend(case.former_addresses(self.round));
+        traces.extend(case.inherited_addresses(self.round));
         traces.extend(&case.service.footprint.additional);
         traces.extend(self.tagged.get(&case.service.key).into_iter().flatten());
         traces
@@ -260,8 +273,8 @@ impl<'r, 'a> Claims<'r, 'a> {
     pub fn may_remove(&self, case: &Case<'a>, rule: &SecurityRule, address: IpAddr) -> bool {
         let remembered = self.round.memory.addresses.get(case.id()).into_iter().flatten();
         let tagged = self.tagged.get(&case.service.key).into_iter().flatten();
-        let owned: Vec<IpAddr> =
-            case.addresses(self.round).chain(remembered.chain(tagged).copied()).collect();
+        let held = case.addresses(self.round).chain(case.inherited_addresses(self.round));
+        let owned: Vec<IpAddr> = held.chain(remembered.chain(tagged).copied()).collect();
         let nodes = self.node_addresses.iter().filter(|_| may_target_nodes(case));
         let mut own_rules =
             owned.iter().chain(nodes).filter_map(|it| self.entries.get(it)).flatten();

@@ -1,0 +1,49 @@
+//! The security group without what a failed write of ours left in it.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use azure::model::{SecurityGroup, SecurityRule};
+
+use super::compact;
+use super::shape::{self, Form};
+use crate::planner::Round;
+
+/// See [`crate::planner::built::rewound`].
+pub(super) fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a, SecurityGroup> {
+    let Some(before) = round.view.before_failure::<SecurityGroup>(&found.id) else {
+        return Cow::Borrowed(found);
+    };
+    let (ours, foreign): (Vec<_>, Vec<_>) =
+        found.properties.rules.iter().partition(|rule| shape::is_ours(rule));
+    let mut restored: Vec<SecurityRule> =
+        before.properties.rules.iter().filter(|rule| shape::is_ours(rule)).cloned().collect();
+    // A second cluster writes rules of the same names, and may have done so since.
+    let attempted = round.view.observed.attempted.get(&found.id);
+    let is_theirs = |address: &IpAddr| !attempted.is_some_and(|it| it.contains(address));
+    let mut added = Vec::new();
+    for rule in ours {
+        let mut theirs: Vec<_> = shape::addresses(rule).filter(is_theirs).collect();
+        match restored.iter_mut().find(|it| it.name == rule.name) {
+            Some(old) => {
+                theirs.retain(|address| shape::addresses(old).all(|it| it != *address));
+                if !theirs.is_empty() {
+                    let listed = old.properties.all_destinations().map(str::to_owned);
+                    let all = listed.chain(theirs.iter().map(IpAddr::to_string)).collect();
+                    old.properties.set_destinations(all);
+                }
+            }
+            // Our write may have moved addresses here, between plain and compact rules.
+            None if Form::of(rule) == Form::Part || compact::is_in_use(before) => {}
+            None if theirs.is_empty() => {}
+            None => {
+                let mut rule = rule.clone();
+                rule.properties.set_destinations(theirs.iter().map(IpAddr::to_string).collect());
+                added.push(rule);
+            }
+        }
+    }
+    let mut group = found.clone();
+    group.properties.rules = foreign.into_iter().cloned().chain(restored).chain(added).collect();
+    Cow::Owned(group)
+}
