@@ -15,6 +15,7 @@ mod port;
 mod process;
 pub mod roles;
 pub mod servers;
+mod settings;
 mod wait;
 mod world;
 
@@ -24,5 +25,6 @@ pub use disk_driver::DiskDriver;
 pub use objects::{addresses, load_balancer};
 pub use port::free_port;
 pub use process::Process;
+pub use settings::settings;
 pub use wait::{eventually, eventually_within};
 pub use world::World;

@@ -288,9 +288,8 @@ impl Record {
             return self.repairing.extend(report.drift.iter().cloned());
         }
         let repaired = std::mem::take(&mut self.repairing);
-        if let Some(drift) = report.describe_drift() {
-            let message = format!("{drift}; left as it is, since repair is off or paused");
-            self.warn(events, Notice { reason: "DriftDetected", message });
+        if let Some(notice) = report.standing_drift() {
+            self.warn(events, notice);
             if !report.drift.is_subset(&self.drift) {
                 metrics.drift("reported");
             }

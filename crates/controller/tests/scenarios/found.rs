@@ -220,12 +220,15 @@ async fn an_orphans_frontend_is_closed_before_it_goes_with_a_service_pinned_to_i
 #[tokio::test(start_paused = true)]
 async fn a_narrowed_service_gets_no_entry_on_an_address_that_it_is_losing() {
     let mut rig = Rig::new().await;
-    rig.apply(service("web", &[80], &[&FIXED[..], &[("azure-pls-create", "true")]].concat()));
+    // With the private link services read already, the rules and the frontend go in one write.
+    rig.apply(service("stays", &[80], &[(INTERNAL, "true"), ("azure-pls-create", "true")]));
+    rig.apply(service("web", &[80], &FIXED));
     rig.settle().await;
-    let slow = sim::Fault::new(Effect::SlowOperation(30 * SECOND)).method(http::Method::DELETE);
-    rig.sim.inject(slow.path("/kubernetes-internal").times(1));
+    rig.sim.inject(put(Effect::SlowOperation(30 * SECOND), "/kubernetes-internal").times(1));
     rig.apply(service("web", &[80], &[]));
     rig.run_for(10 * SECOND).await;
+    let mut going = rig.reconciler.observed().pending.values().flat_map(|it| &it.addresses);
+    assert!(going.any(|address| address.to_string() == "10.224.0.50"));
     rig.apply(service("web", &[80], &[&GUARDED[..], &[BAD]].concat()));
     let is_listed = |rig: &Rig| rig.openings().iter().any(|it| it.contains("10.224.0.50"));
     assert!(!rig.run_until(60 * SECOND, is_listed).await, "{:#?}", rig.summary());

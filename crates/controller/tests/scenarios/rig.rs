@@ -9,8 +9,9 @@ use plan::service::FINALIZER;
 use plan::service::annotation::PREFIX;
 use plan::{Node, Outcome, Plan, Policy, Service, ServiceId, Settings};
 use serde_json::{Value, json};
-use sim::cluster::{Cluster, cloud_config, network_id};
+use sim::cluster::{Cluster, network_id};
 use sim::{CallKind, Sim};
+pub use testkit::settings;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::promises::Promises;
@@ -89,19 +90,8 @@ pub fn own_ip(name: &str, address: &str) -> Value {
     })
 }
 
-pub fn settings(keys: Value) -> Settings {
-    let mut config = cloud_config("https://sim.test");
-    config.as_object_mut().unwrap().extend(keys.as_object().cloned().unwrap());
-    let config = azure::Config::parse(config.to_string().as_bytes(), &|_| None).unwrap().config;
-    Settings {
-        config: Arc::new(config),
-        cluster_name: "kubernetes".into(),
-        migrate_legacy_rules: false,
-    }
-}
-
 async fn reconciler(sim: &Sim, settings: &Settings) -> Reconciler {
-    Reconciler::new(settings.clone(), client(sim, &settings.config).await)
+    Reconciler::new(settings.clone(), client(sim, &settings.config).await).awaiting_records()
 }
 
 pub async fn client(sim: &Sim, config: &azure::Config) -> arm::Client {

@@ -148,14 +148,7 @@ impl Preview {
                 addresses_before: service.reported.iter().map(ToString::to_string).collect(),
                 addresses: addresses.iter().map(ToString::to_string).collect(),
             });
-            let paused = report
-                .describe_drift()
-                .filter(|_| matches!(report.outcome, plan::Outcome::Ready(_)))
-                .map(|drift| plan::Notice {
-                    reason: "DriftDetected",
-                    message: format!("{drift}; left as it is, since repair is off or paused"),
-                });
-            for notice in report.notices.iter().chain(&paused) {
+            for notice in report.notices.iter().chain(&report.standing_drift()) {
                 self.warn(format!("Service {}", service.key), notice);
             }
         }

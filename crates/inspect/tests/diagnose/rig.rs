@@ -10,7 +10,8 @@ use plan::service::annotation::PREFIX;
 use plan::{Outcome, ServiceId, Settings};
 use serde_json::{Value, from_value, json};
 use sim::Sim;
-use sim::cluster::{Cluster, cloud_config, network_id};
+use sim::cluster::{Cluster, network_id};
+pub use testkit::settings;
 
 pub const INTERNAL: (&str, &str) = ("azure-load-balancer-internal", "true");
 pub const NO_FLOAT: (&str, &str) = ("azure-disable-load-balancer-floating-ip", "true");
@@ -159,16 +160,5 @@ impl Rig {
             (Diagnosis::default(), self.objects.cluster(&self.settings.config));
         diagnosis.examine(&self.settings, Some(&cluster), self.options(), &[role]).await;
         diagnosis
-    }
-}
-
-pub fn settings(keys: Value) -> Settings {
-    let mut config = cloud_config("https://sim.test");
-    config.as_object_mut().unwrap().extend(keys.as_object().cloned().unwrap());
-    let config = azure::Config::parse(config.to_string().as_bytes(), &|_| None).unwrap().config;
-    Settings {
-        config: Arc::new(config),
-        cluster_name: "kubernetes".into(),
-        migrate_legacy_rules: false,
     }
 }

@@ -17,8 +17,9 @@ use plan::service::FINALIZER;
 use plan::{Outcome, Settings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
-use sim::cluster::{Cluster, cloud_config};
+use sim::cluster::Cluster;
 use sim::{CallKind, Sim};
+pub use testkit::settings;
 use tokio::time::{Instant, timeout_at};
 
 /// Long enough for a machine without a Node to be taken out of its pools.
@@ -41,17 +42,6 @@ pub struct Rig {
     pub objects: Objects,
     /// At the last run.
     node_count: usize,
-}
-
-pub fn settings(keys: Value) -> Settings {
-    let mut config = cloud_config("https://sim.test");
-    config.as_object_mut().unwrap().extend(keys.as_object().cloned().unwrap());
-    let config = azure::Config::parse(config.to_string().as_bytes(), &|_| None).unwrap().config;
-    Settings {
-        config: Arc::new(config),
-        cluster_name: "kubernetes".into(),
-        migrate_legacy_rules: false,
-    }
 }
 
 pub fn parsed<T: DeserializeOwned>(objects: &[Value]) -> Vec<T> {

@@ -100,6 +100,13 @@ impl Report {
         let resources = self.drift.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
         (!resources.is_empty()).then(|| format!("changed outside Kubernetes: {resources}"))
     }
+
+    /// The warning for a Service that is ready although it has drifted.
+    pub fn standing_drift(&self) -> Option<Notice> {
+        let drift = self.describe_drift().filter(|_| matches!(self.outcome, Outcome::Ready(_)))?;
+        let message = format!("{drift}; left as it is, since repair is off or paused");
+        Some(Notice { reason: "DriftDetected", message })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
