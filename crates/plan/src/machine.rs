@@ -1,11 +1,11 @@
 //! Finding the machine behind a Node, whatever kind it is.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 
 use azure::config::VmType;
 use azure::model::{Interface, ScaleSet, Vm};
 use azure::{Config, Name, ResourceGroup, ResourceId, Scope};
+use foldhash::HashMap;
 
 use crate::Node;
 use crate::node::Provider;

@@ -1,11 +1,12 @@
 //! What is known of Azure, and a planner's window on it.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::model::{PublicIp, State};
 use azure::{Listing, Model, Resource, ResourceId, Scope};
+use foldhash::HashMap;
 
 use crate::Effect;
 
@@ -122,7 +123,7 @@ impl<'a> View<'a> {
     /// Those of them with this address. A list that is out of date can make it more than one.
     pub fn public_ips_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PublicIp> {
         let index = self.ips_by_address.get_or_init(|| {
-            let mut index: HashMap<_, Vec<_>> = HashMap::new();
+            let mut index: HashMap<_, Vec<_>> = HashMap::default();
             for (address, ip) in
                 self.public_ips().filter_map(|ip| Some((ip.properties.address()?, ip)))
             {

@@ -1,11 +1,11 @@
 //! The load balancers as they stand, indexed by what planning asks of them.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::net::IpAddr;
 
-use azure::model::{Child, Frontend, List, LoadBalancer, Probe, Rule, State};
-use azure::{Name, ResourceId};
+use azure::model::{Child, Frontend, List, LoadBalancer, Probe, PublicIp, Rule, State};
+use azure::{Config, Model, Name, ResourceId, Scope};
+use foldhash::HashMap;
 
 use super::{Cluster, Round, public_ip};
 use crate::ServiceId;
@@ -25,6 +25,8 @@ pub struct Seat<'a> {
     pub rules: Vec<&'a Rule>,
     /// An outbound rule, NAT rule or NAT pool that uses it.
     pub other_user: Option<&'a Name>,
+    /// Its public IP and the address of that, if it is in the cluster's own group.
+    pub home_ip: Option<(&'a PublicIp, Option<IpAddr>)>,
 }
 
 /// What one Service has on one load balancer.
@@ -37,7 +39,12 @@ pub struct Holding<'a> {
 }
 
 impl<'a> Balancer<'a> {
-    pub fn new(resource: &'a LoadBalancer) -> Self {
+    pub fn new(resource: &'a LoadBalancer, view: &View<'a>, config: &Config) -> Self {
+        let home = view.observed.listings.get(&Scope::PublicIps(config.public_ip_group.clone()));
+        let home_ip = |frontend: &Frontend| {
+            let ip = PublicIp::within(home?.get(&frontend.properties.public_ip.as_ref()?.id)?)?;
+            Some((ip, ip.properties.address()))
+        };
         let parts = &resource.properties;
         let frontends = || parts.frontends.iter().zip(0..);
         let by_name: HashMap<_, _> =
@@ -46,7 +53,12 @@ impl<'a> Balancer<'a> {
         let mut seats: Vec<_> = parts
             .frontends
             .iter()
-            .map(|frontend| Seat { frontend, rules: Vec::new(), other_user: None })
+            .map(|frontend| Seat {
+                frontend,
+                rules: Vec::new(),
+                other_user: None,
+                home_ip: home_ip(frontend),
+            })
             .collect();
         for rule in parts.rules.iter() {
             if let Some(at) = position(rule.properties.frontend_name()) {
@@ -97,7 +109,7 @@ impl<'a> Balancer<'a> {
     }
 
     pub fn holdings(&'a self) -> HashMap<ServiceId, Holding<'a>> {
-        let mut holdings = HashMap::new();
+        let mut holdings = HashMap::default();
         let empty =
             || Holding { balancer: self, seats: Vec::new(), rules: Vec::new(), probes: Vec::new() };
         for seat in &self.seats {
@@ -184,12 +196,12 @@ pub fn rewound<'a>(
 
 /// The addresses of the frontends that [`rewound`] hides. They may take traffic all the same.
 pub(super) fn unconfirmed_addresses(round: &Round<'_>) -> HashMap<ServiceId, Vec<IpAddr>> {
-    let mut addresses: HashMap<_, Vec<_>> = HashMap::new();
+    let mut addresses: HashMap<_, Vec<_>> = HashMap::default();
     for rewound in round.balancers.iter().filter(|it| it.state() != State::Succeeded) {
         let Ok(Some(found)) = round.view.get(&round.balancer_scope(), rewound.id()) else {
             continue;
         };
-        for (owner, holding) in Balancer::new(found).holdings() {
+        for (owner, holding) in Balancer::new(found, round.view, round.config).holdings() {
             let hidden =
                 holding.seats.iter().filter(|it| rewound.seat(&it.frontend.name).is_none());
             let hidden = hidden.filter_map(|seat| public_ip::address_of(round, seat));

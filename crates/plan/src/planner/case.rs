@@ -1,10 +1,11 @@
 //! One Service within one plan.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::{Kind, Name, ResourceGroup, ResourceId, Scope};
+use foldhash::HashMap;
 
 use super::built::{self, Balancer, Holding, Seat};
 use super::frontend::Anchor;
@@ -42,7 +43,7 @@ impl<'a> Case<'a> {
     pub(super) fn all(round: &Round<'a>, stand_ins: &'a [Service]) -> Vec<Self> {
         let mut holdings: Vec<_> =
             round.balancers.iter().map(|balancer| balancer.holdings()).collect();
-        let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::new();
+        let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::default();
         for (id, effect) in &round.view.observed.pending {
             effect.services.iter().for_each(|service| pending.entry(service).or_default().push(id));
         }
@@ -132,8 +133,8 @@ impl<'a> Case<'a> {
     /// The cluster's list of public IPs, and those that its frontends draw on.
     pub(super) fn ip_scopes_in_use(&self, round: &Round<'_>) -> BTreeSet<Scope> {
         let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
-        let groups =
-            seats.filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
+        let groups = (seats.filter(|seat| seat.home_ip.is_none()))
+            .filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
         groups.chain([round.config.public_ip_group.clone()]).map(Scope::PublicIps).collect()
     }
 

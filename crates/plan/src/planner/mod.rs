@@ -177,7 +177,8 @@ fn plan_but_for(
     let unread = listed.as_ref().err().cloned();
     let resources: Vec<_> =
         listed.into_iter().flatten().map(|found| built::rewound(found, &view, cluster)).collect();
-    let balancers: Vec<_> = resources.iter().map(|resource| Balancer::new(resource)).collect();
+    let balancers: Vec<_> =
+        resources.iter().map(|resource| Balancer::new(resource, &view, config)).collect();
     let machines = Machines::new(&view, config);
     let round = Round {
         settings,

@@ -1,9 +1,10 @@
 //! What the names and tags give to Services that Kubernetes does not have.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use azure::model::PublicIp;
 use azure::{Name, ResourceId};
+use foldhash::HashSet;
 
 use super::built::Balancer;
 use super::case::Case;
@@ -20,7 +21,7 @@ pub(super) fn find<'a>(round: &Round<'a>, cases: &[Case<'a>]) -> BTreeSet<Orphan
         round,
         keys,
         wanted_frontends: halves.map(|half| &half.frontend.name).collect(),
-        foreign: HashSet::new(),
+        foreign: HashSet::default(),
         abandoned_ips: BTreeSet::new(),
         found: BTreeSet::new(),
     };

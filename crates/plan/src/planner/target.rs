@@ -1,10 +1,11 @@
 //! Each Service's stance, and for one that is served, everything it should have on its load balancer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use azure::model::{Probe, PublicIp, Rule};
 use azure::{Name, ResourceId, Scope};
+use foldhash::HashMap;
 
 use super::built::Balancer;
 use super::case::{Case, Stance};
@@ -66,7 +67,7 @@ pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
         placer: Placer::new(round),
         drafted: Drafted::new(),
         ports: BTreeMap::new(),
-        local_pools: HashMap::new(),
+        local_pools: HashMap::default(),
     };
     for case in cases {
         let stance = match &case.service.wish {
@@ -113,7 +114,7 @@ fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
 }
 
 /// Under another name the Service would get a new address and an empty pool, and its old IP would leak.
-fn check_cluster_name(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
+fn check_cluster_name<'a>(round: &Round<'a>, case: &Case<'a>) -> Step<()> {
     let ours = &round.settings.cluster_name;
     for holding in &case.holdings {
         let ips = holding.seats.iter().filter_map(|seat| public_ip::behind(round, seat));

@@ -1,10 +1,11 @@
 //! Dropping what no rule needs any more.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::Name;
 use azure::model::{self, Pool};
+use foldhash::HashSet;
 
 use super::Draft;
 use crate::planner::built::{Balancer, Holding, Seat};

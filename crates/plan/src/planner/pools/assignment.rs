@@ -1,11 +1,12 @@
 //! With several Standard load balancers, each Node serves one of them and its internal twin.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::Name;
 use azure::config::BalancerConfig;
+use foldhash::HashSet;
 
 use super::joining;
 use crate::observed::Step;

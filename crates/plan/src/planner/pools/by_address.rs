@@ -2,10 +2,11 @@
 //! write to the load balancer does to them is not documented.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use azure::model::{Link, LoadBalancer, Pool, PoolMember, PoolMemberProperties, State};
+use foldhash::{HashMap, HashSet};
 use serde_json::json;
 
 use super::{Attachments, Demand};
@@ -14,8 +15,8 @@ use crate::observed::{Step, refuse};
 use crate::planner::Round;
 use crate::{Action, Precondition, Write};
 
-fn listed(pool: &Pool) -> impl Iterator<Item = &PoolMember> {
-    pool.properties.members.iter().filter(|member| member.properties.address().is_some())
+fn listed(pool: &Pool) -> impl Iterator<Item = (IpAddr, &PoolMember)> {
+    pool.properties.members.iter().filter_map(|it| Some((it.properties.address()?, it)))
 }
 
 /// The members that the pool should have. Those that it has already stay as they are.
@@ -23,34 +24,33 @@ pub(super) fn members<'a>(
     round: &Round<'_>,
     demand: &Demand<'a>,
 ) -> Step<Vec<Cow<'a, PoolMember>>> {
-    let present: Vec<&PoolMember> =
-        demand.built.iter().flat_map(|(_, pool)| listed(pool)).collect();
+    let present = || demand.built.into_iter().flat_map(|(_, pool)| listed(pool));
+    let as_it_is = || Ok(present().map(|(_, member)| Cow::Borrowed(member)).collect());
     if demand.is_pre_configured {
-        return Ok(present.into_iter().map(Cow::Borrowed).collect());
+        return as_it_is();
     }
     let nodes = demand.wanted.as_ref().map_err(Clone::clone)?;
-    let mut missing: BTreeMap<IpAddr, &str> =
+    let mut missing: HashMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(demand.family)?, &*node.name))).collect();
     // A Node that shows no address just now has not left.
     let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
     let all = (!demand.is_local).then_some(round.cluster.nodes.values()).into_iter().flatten();
     let as_is = all.filter(|node| node.membership == Membership::AsIs);
     let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
-    let stays = |member: &&&PoolMember| {
-        member.properties.address().is_some_and(|address| {
-            missing.remove(&address).is_some() || demand.kept.contains(&address)
-        }) || left_in.contains(member.name.as_str())
+    let stays = |(address, member): &(IpAddr, &PoolMember)| {
+        missing.remove(address).is_some()
+            || demand.kept.contains(address)
+            || left_in.contains(member.name.as_str())
     };
-    let mut members: Vec<_> =
-        present.iter().filter(stays).map(|member| Cow::Borrowed(*member)).collect();
-    members.extend(missing.into_iter().map(|(address, name)| {
+    let mut members: Vec<_> = present().filter(stays).map(|(_, it)| Cow::Borrowed(it)).collect();
+    members.extend(BTreeMap::from_iter(missing).into_iter().map(|(address, name)| {
         let properties =
             PoolMemberProperties { address: Some(address.to_string()), ..Default::default() };
         Cow::Owned(PoolMember::new(name.into(), properties))
     }));
     // A single load balancer's pool may also carry the Nodes' outbound traffic.
     if members.is_empty() && round.config.balancers.is_empty() {
-        return Ok(present.into_iter().map(Cow::Borrowed).collect());
+        return as_it_is();
     }
     Ok(members)
 }
@@ -81,7 +81,7 @@ pub(super) fn fill<'a>(
     let names = |members: &mut dyn Iterator<Item = &PoolMember>| -> BTreeMap<_, _> {
         members.map(|member| (member.properties.address(), member.name.to_string())).collect()
     };
-    let (before, after) = (names(&mut listed(pool)), names(&mut members.iter()));
+    let (before, after) = (names(&mut listed(pool).map(|(_, it)| it)), names(&mut members.iter()));
     let Some(vnet) = &round.config.vnet else {
         return refuse("vnetName must be set in the cloud configuration".into());
     };

@@ -1,12 +1,13 @@
 //! The members whose Nodes are excluded or gone, and which of them the brake keeps.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::config::PoolType;
-use azure::model::Vm;
+use azure::model::{PoolMember, Vm};
 use azure::{Model, ResourceId, Scope};
+use foldhash::HashSet;
 
 use super::attachments::holder_of;
 use super::holder::Holder;
@@ -80,16 +81,16 @@ fn entries_without_nodes(
     pools: &[&Demand<'_>],
 ) -> Vec<(ResourceId, IpAddr, Loss)> {
     let nodes = &round.cluster.nodes;
-    let in_use =
-        LazyCell::new(|| -> HashSet<_> { nodes.values().flat_map(|it| &it.addresses).collect() });
+    let in_use: HashSet<_> = nodes.values().flat_map(|it| it.addresses.iter().copied()).collect();
     let machines = LazyCell::new(|| round.memory.pools.machines_by_address());
     let mut entries = Vec::new();
     for demand in pools {
         let members = demand.built.iter().flat_map(|(_, pool)| pool.properties.members.iter());
-        let unnamed = members.filter(|member| !nodes.contains_key(member.name.as_str()));
-        for address in
-            unnamed.filter_map(|it| it.properties.address()).filter(|it| !in_use.contains(it))
-        {
+        let without_node = |member: &PoolMember| {
+            let unused = member.properties.address().filter(|it| !in_use.contains(it));
+            unused.filter(|_| !nodes.contains_key(member.name.as_str()))
+        };
+        for address in members.filter_map(without_node) {
             let machine = machines.get(&address).map(|id| Trace::Machine((*id).clone()));
             let was_seen = machine.is_some();
             let trace = machine.unwrap_or(Trace::Address(address));

@@ -1,10 +1,11 @@
 //! What one plan for the pools hands to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Instant;
 
 use azure::ResourceId;
+use foldhash::HashMap;
 
 use super::roll::Roll;
 use crate::Node;

@@ -1,9 +1,8 @@
 //! Notices a machine that someone took out of a pool. Machines are listed seldom, but the load
 //! balancer is read every drift period, and names its pools' members.
 
-use std::collections::{HashMap, HashSet};
-
 use azure::ResourceId;
+use foldhash::{HashMap, HashSet};
 
 use super::Demand;
 use super::holder::Holder;
@@ -37,7 +36,7 @@ impl<'r, 'a> RollCall<'r, 'a> {
         let nics = links.filter_map(|link| link.id.parent());
         let listed = nics.map(|nic| nic.parent().unwrap_or(nic)).collect();
         let is_busy = round.view.observed.pending.values().any(|it| it.scope.holds_machines());
-        Self { round, demand, listed, is_busy, roll: Roll::new() }
+        Self { round, demand, listed, is_busy, roll: Roll::default() }
     }
 
     /// The machine named the pool when it was last read. If the pool disagrees, it is read again.

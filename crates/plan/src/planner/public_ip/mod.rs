@@ -53,12 +53,17 @@ pub(super) fn find<'a>(round: &Round<'a>, id: &ResourceId) -> Option<&'a PublicI
     round.view.get(&scope_of(id), id).ok().flatten()
 }
 
-pub(super) fn behind<'a>(round: &Round<'a>, seat: &Seat<'_>) -> Option<&'a PublicIp> {
-    find(round, &seat.frontend.properties.public_ip.as_ref()?.id)
+pub(super) fn behind<'a>(round: &Round<'a>, seat: &Seat<'a>) -> Option<&'a PublicIp> {
+    let elsewhere = || find(round, &seat.frontend.properties.public_ip.as_ref()?.id);
+    seat.home_ip.map(|(ip, _)| ip).or_else(elsewhere)
 }
 
 pub(super) fn address_of(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
-    seat.frontend.properties.private_address().or_else(|| behind(round, seat)?.properties.address())
+    let public = || match seat.home_ip {
+        Some((_, address)) => address,
+        None => find(round, &seat.frontend.properties.public_ip.as_ref()?.id)?.properties.address(),
+    };
+    seat.frontend.properties.private_address().or_else(public)
 }
 
 /// Whether a Service asks for it by name or address. A refused one is not in its tag.
@@ -71,7 +76,7 @@ pub(super) fn is_pinned(round: &Round<'_>, ip: &PublicIp) -> bool {
 }
 
 /// The address that could no longer be traced to us once the frontend is gone.
-pub(super) fn given_up(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
+pub(super) fn given_up<'a>(round: &Round<'a>, seat: &Seat<'a>) -> Option<IpAddr> {
     let is_tagged = behind(round, seat).is_some_and(|ip| !bound_services(round, ip).is_empty());
     address_of(round, seat).filter(|_| !is_tagged)
 }
@@ -116,7 +121,11 @@ pub(super) fn choose<'a>(
             &names::public_ip(round.settings, case.id(), spec, None, family),
         ),
     };
-    let existing = view.get::<PublicIp>(&scope, &id)?;
+    let seats = case.holdings.iter().flat_map(|holding| &holding.seats);
+    let existing = match seats.filter_map(|seat| seat.home_ip).find(|(ip, _)| ip.id == id) {
+        Some((attached, _)) => Some(attached),
+        None => view.get::<PublicIp>(&scope, &id)?,
+    };
     let problem = match existing {
         None if source.field().is_some() => {
             Some(format!("does not exist in resource group {}", group.name))

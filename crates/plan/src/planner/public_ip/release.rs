@@ -1,9 +1,8 @@
 //! Letting go of managed public IPs.
 
-use std::collections::HashMap;
-
 use azure::Name;
 use azure::model::{PublicIp, State};
+use foldhash::HashMap;
 
 use super::{all_known, bound_services, is_pinned, outside_holder, scope_of};
 use crate::observed::{Setback, Step};

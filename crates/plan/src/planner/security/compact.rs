@@ -5,11 +5,12 @@
 //! of one port and plain addresses, which say the same and of which each Service's can be told.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::Name;
 use azure::model::{SecurityGroup, SecurityRule};
+use foldhash::HashMap;
 use ipnet::IpNet;
 
 use super::claims::Claims;

@@ -6,11 +6,12 @@ mod legacy;
 mod rewind;
 mod shape;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::model::{SecurityGroup, SecurityRule, State};
 use azure::{Name, Scope};
+use foldhash::{HashMap, HashSet};
 
 use self::claims::{Cases, Claims};
 use self::legacy::Legacy;
@@ -126,7 +127,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
         changed: BTreeMap::new(),
         drifted: Vec::new(),
         touched: BTreeSet::new(),
-        undenied: HashSet::new(),
+        undenied: HashSet::default(),
     };
     let granted = draft.grant();
     draft.revoke(&granted);
@@ -175,10 +176,10 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
     fn grant(&mut self) -> HashMap<Name, &'c BTreeMap<IpAddr, Cases<'r, 'a>>> {
         let built: HashMap<&Name, &SecurityRule> =
             self.group.properties.rules.iter().map(|rule| (&rule.name, rule)).collect();
-        let mut granted = HashMap::new();
+        let mut granted = HashMap::default();
         for (shape, wanted) in &self.claims.granted {
             let mut name = shape.name(self.form);
-            let mut present: HashSet<IpAddr> = HashSet::new();
+            let mut present: HashSet<IpAddr> = HashSet::default();
             // Moved out of our priorities, a rule is the user's. What it lacks goes in one beside it.
             while let Some(theirs) = built.get(&name).filter(|rule| !shape::is_ours(rule)) {
                 present.extend(shape::addresses(theirs).filter(|_| shape.fits(theirs)));
@@ -344,7 +345,7 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
         let rules = group.properties.rules.edit();
         let mut taken: BTreeSet<u32> =
             rules.iter().filter_map(|rule| rule.properties.priority).collect();
-        let mut destinations: HashMap<&Name, BTreeSet<String>> = HashMap::new();
+        let mut destinations: HashMap<&Name, BTreeSet<String>> = HashMap::default();
         for edit in &self.edits {
             let (Edit::Shape(name, _) | Edit::Add(name, _) | &Edit::Remove(name, _)) = edit;
             let listed = destinations.entry(name).or_insert_with(|| {

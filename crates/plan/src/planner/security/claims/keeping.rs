@@ -1,10 +1,11 @@
 //! The entries that stay although no served Service is granted them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::model::{Rule, SecurityRule, State};
 use azure::{Kind, Name};
+use foldhash::HashSet;
 
 use super::{
     Claims, Ports, asked_ports, carries, concerns, floats, may_target_nodes, opens, opens_any,
@@ -32,7 +33,7 @@ impl<'r, 'a> Claims<'r, 'a> {
     pub(super) fn keep(&mut self, case: &'r Case<'a>, except: &BTreeSet<IpAddr>, mode: Keeping) {
         let access = &case.service.footprint.access;
         let mut is_too_wide = false;
-        let mut covered = HashSet::new();
+        let mut covered = HashSet::default();
         let mut kept_sources = BTreeSet::new();
         let left = self.left_addresses(case);
         let mut certain: HashSet<_> = case.addresses(self.round).collect();

@@ -3,11 +3,12 @@
 
 mod keeping;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::model::{Rule, SecurityRule};
 use azure::{Name, ResourceId};
+use foldhash::{HashMap, HashSet};
 
 use self::keeping::Keeping;
 use super::shape::{self, Shape};
@@ -56,12 +57,12 @@ impl<'r, 'a> Claims<'r, 'a> {
         pools: &'r Pools<'a>,
         rules: &'r [SecurityRule],
     ) -> Self {
-        let mut entries: HashMap<_, Vec<_>> = HashMap::new();
+        let mut entries: HashMap<_, Vec<_>> = HashMap::default();
         for rule in rules.iter().filter(|rule| shape::is_ours(rule)) {
             shape::addresses(rule)
                 .for_each(|address| entries.entry(address).or_default().push(rule));
         }
-        let mut tagged: HashMap<_, Vec<_>> = HashMap::new();
+        let mut tagged: HashMap<_, Vec<_>> = HashMap::default();
         for ip in public_ip::all_known(round) {
             for key in public_ip::bound_services(round, ip) {
                 tagged.entry(key).or_default().extend(ip.properties.address());
@@ -74,14 +75,14 @@ impl<'r, 'a> Claims<'r, 'a> {
             node_addresses: on_nodes.filter(|address| entries.contains_key(address)).collect(),
             entries,
             granted: BTreeMap::new(),
-            kept: HashSet::new(),
-            lingering: HashSet::new(),
+            kept: HashSet::default(),
+            lingering: HashSet::default(),
 
-            held: HashSet::new(),
-            revoked: HashMap::new(),
-            traced: HashMap::new(),
-            exact: HashMap::new(),
-            guarded: HashMap::new(),
+            held: HashSet::default(),
+            revoked: HashMap::default(),
+            traced: HashMap::default(),
+            exact: HashMap::default(),
+            guarded: HashMap::default(),
             tagged,
         }
     }
