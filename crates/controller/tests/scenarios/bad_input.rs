@@ -221,24 +221,3 @@ async fn a_bad_edit_during_a_port_change_keeps_a_port() {
     rig.run_for(600 * SECOND).await;
     assert!(rig.is_open_beyond_443(), "{:?} {:?}", rig.ports("web", "kubernetes"), rig.openings());
 }
-
-#[tokio::test(start_paused = true)]
-async fn under_another_cluster_name_every_service_is_refused_and_left_as_it_is() {
-    let pools = json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"});
-    for keys in [json!({}), json!({"loadBalancerName": "front"}), pools] {
-        let mut rig = Rig::of(&sim::cluster::Cluster::new().scale_set("pool", 2), keys).await;
-        rig.apply(service("public", &[80], &[]));
-        rig.apply(service("on-nodes", &[81], &[NO_FLOAT]));
-        rig.apply(service("private", &[80], &[(INTERNAL, "true")]));
-        rig.settle().await;
-        rig.settings.cluster_name = "typo".into();
-        rig.assert_quiet().await;
-        for name in ["public", "on-nodes", "private"] {
-            rig.assert_refused(name, "--cluster-name is typo");
-            rig.assert_refused(name, "built under the name kubernetes");
-        }
-        rig.settings.cluster_name = "KUBERNETES".into();
-        rig.assert_quiet().await;
-        assert!(rig.is_ready("public") && rig.is_ready("private"));
-    }
-}

@@ -10,6 +10,7 @@ mod addresses;
 mod bad_input;
 mod balancers;
 mod brake;
+mod cluster_name;
 mod compaction;
 mod costs;
 mod drift;

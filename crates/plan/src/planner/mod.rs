@@ -7,6 +7,7 @@
 mod balancer;
 mod built;
 mod case;
+mod cluster_name;
 mod frontend;
 mod names;
 mod orphans;

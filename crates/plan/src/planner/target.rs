@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::built::Balancer;
 use super::case::{Case, Stance};
+use super::cluster_name::NameCheck;
 use super::frontend::{Anchor, Drafted, Seating, Usher};
 use super::placement::Placer;
 use super::public_ip::{self, IpChoice};
@@ -17,7 +18,6 @@ use super::{Round, names, pools, private_link, security};
 use crate::observed::{Setback, Step, refuse};
 use crate::service::annotation::ADDITIONAL_IPS;
 use crate::service::{Source, Spec, Wish};
-use crate::tags::CLUSTER;
 use crate::{Family, Service, ServiceId};
 
 pub struct Target<'a> {
@@ -64,6 +64,7 @@ impl Target<'_> {
 pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
     let mut resolver = Resolver {
         round,
+        name_check: NameCheck::new(round, cases),
         placer: Placer::new(round),
         drafted: Drafted::new(),
         ports: BTreeMap::new(),
@@ -71,7 +72,10 @@ pub(super) fn take_stances<'a>(round: &Round<'a>, cases: &mut [Case<'a>]) {
     };
     for case in cases {
         let stance = match &case.service.wish {
-            Wish::Remove => look_for_leftovers(round, case).map(|()| Stance::Remove),
+            Wish::Remove => {
+                resolver.name_check.warn_of_leak(case);
+                look_for_leftovers(round, case).map(|()| Stance::Remove)
+            }
             _ if !case.service.has_finalizer => Err(Setback::Wait("adding the finalizer".into())),
             _ if case.is_paused => Ok(Stance::Keep),
             Wish::Invalid(why) => refuse(why.clone()),
@@ -113,36 +117,9 @@ fn look_for_leftovers(round: &Round<'_>, case: &Case<'_>) -> Step<()> {
     scopes.iter().try_for_each(|scope| view.list::<PublicIp>(scope).map(drop))
 }
 
-/// Under another name the Service would get a new address and an empty pool, and its old IP would leak.
-fn check_cluster_name<'a>(round: &Round<'a>, case: &Case<'a>) -> Step<()> {
-    let ours = &round.settings.cluster_name;
-    for holding in &case.holdings {
-        let ips = holding.seats.iter().filter_map(|seat| public_ip::behind(round, seat));
-        let mut tagged = ips.filter_map(|ip| {
-            let cluster = CLUSTER.on(ip).filter(|it| !it.eq_ignore_ascii_case(ours))?;
-            ip.name.has_prefix(&format!("{cluster}-{}", case.id())).then_some(cluster)
-        });
-        // Only the cluster's pool tells of an internal Service.
-        let pooled = || {
-            let parts = &holding.balancer.resource.properties;
-            let has_ours = |family| parts.pool(&names::cluster_pool(round.settings, family));
-            let pool = holding.rules.first()?.properties.pool_name();
-            let is_ours = parts.pool(ours).or_else(|| has_ours(Family::V6)).is_some()
-                || Family::BOTH.iter().any(|it| names::local_pool(case.service, *it) == pool);
-            (!is_ours).then(|| pool.strip_suffix(names::V6_SUFFIX).unwrap_or(pool))
-        };
-        if let Some(theirs) = tagged.next().or_else(pooled) {
-            return refuse(format!(
-                "--cluster-name is {ours}, but what it has on load balancer {} was built under the name {theirs}",
-                holding.balancer.id().name()
-            ));
-        }
-    }
-    Ok(())
-}
-
 struct Resolver<'r, 'a> {
     round: &'r Round<'a>,
+    name_check: NameCheck<'r, 'a>,
     placer: Placer<'r, 'a>,
     drafted: Drafted,
     /// The ports that this plan takes, by load balancer, frontend, protocol and number.
@@ -163,12 +140,13 @@ impl<'a> Resolver<'_, 'a> {
                 listed?;
             }
         }
-        check_cluster_name(round, case)?;
+        self.name_check.of_service(case)?;
         let mut ips = BTreeMap::new();
         for (family, source) in spec.sources.iter().filter(|_| !spec.internal) {
             ips.insert(*family, public_ip::choose(round, case, spec, *family, source)?);
         }
         let balancer = self.placer.choose(case, spec, self.pinned_on(case, spec, &ips).as_ref())?;
+        self.name_check.of_balancer(case, &balancer)?;
         if let Some(why) = round.memory.holds.refusal(case.id(), &balancer) {
             return refuse(why.to_owned());
         }
