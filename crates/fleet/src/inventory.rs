@@ -20,6 +20,7 @@ const DOUBT_SPACING: Duration = Duration::from_millis(500);
 const FIRST_RECHECK: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_LAG_WAIT: Duration = Duration::from_secs(4);
 /// The longest that a finished write's read waits for other writes in its scope.
 const LONGEST_LINGER: Duration = Duration::from_secs(2);
 /// Up to this many written resources are read one by one; more, with one list.
@@ -282,7 +283,6 @@ impl Inventory {
                 return;
             }
         };
-        schedule.failures = 0;
         let speaks_for = |id: &ResourceId| {
             read.landed.contains(id) || (read.only.is_none() && !self.flights.contains_key(id))
         };
@@ -290,9 +290,15 @@ impl Inventory {
             && self.superseded.is_in(&read.scope, found, speaks_for, read.started)
         {
             tracing::debug!(scope = %read.scope, "a read lags behind");
-            schedule.not_before = now + FIRST_RETRY;
-            return earlier(&mut schedule.list_at, now);
+            // Lists of machines have a small budget, and a write may leave a machine's ETag as it was.
+            let is_sparing = read.scope.holds_machines();
+            schedule.failures = if is_sparing { schedule.failures + 1 } else { 0 };
+            schedule.not_before = now + backoff(FIRST_RETRY, schedule.failures, LONGEST_LAG_WAIT);
+            let is_single = is_sparing && read.only.is_some();
+            let again = if is_single { &mut schedule.confirm_at } else { &mut schedule.list_at };
+            return earlier(again, now);
         }
+        schedule.failures = 0;
         // Even if a write ended meanwhile: under a stream of them no read would ever count.
         schedule.is_suspect &= read.only.is_some();
         self.observed.troubles.remove(&read.scope);

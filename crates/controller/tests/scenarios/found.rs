@@ -235,6 +235,23 @@ async fn a_narrowed_service_gets_no_entry_on_an_address_that_it_is_losing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_narrowed_service_keeps_its_nodes_open_while_it_loses_an_address() {
+    let mut rig = Rig::new().await;
+    let linked = [NO_FLOAT, ("azure-pls-create", "true")];
+    rig.apply(service("web", &[80], &[&FIXED[..], &linked].concat()));
+    rig.settle().await;
+    let slow = sim::Fault::new(Effect::SlowOperation(30 * SECOND)).method(http::Method::DELETE);
+    rig.sim.inject(slow.path("/kubernetes-internal").times(1));
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.run_for(10 * SECOND).await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, GUARDED[0], BAD]));
+    rig.run_for(10 * SECOND).await;
+    let openings = rig.openings();
+    let is_narrow = |it: &String| it.starts_with("Allow 10.1.0.0/16");
+    assert!(!openings.is_empty() && openings.iter().all(is_narrow), "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_service_is_not_ready_while_a_failed_write_leaves_it_a_frontend_elsewhere() {
     let mut rig = Rig::new().await;
     rig.apply(service("stays", &[80], &[(INTERNAL, "true")]));
@@ -280,4 +297,47 @@ async fn a_node_keeps_its_entry_while_its_nic_is_being_written() {
     assert_eq!(before.len(), 1);
     rig.restart().await;
     assert!(!rig.run_until(90 * SECOND, |rig| rig.openings() != before).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_repair_of_a_failed_security_group_leaves_a_freed_priority_to_its_new_owner() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.apply(service("other", &[81], &[]));
+    rig.settle().await;
+    let group = "networkSecurityGroups/nsg";
+    let priorities = |rig: &Rig| -> Vec<_> {
+        let rules = &rig.get(group)["properties"]["securityRules"];
+        items(rules).map(|it| it["properties"]["priority"].clone()).collect()
+    };
+    let before = priorities(&rig);
+    rig.sim.inject(put(Effect::fail_operation("InternalServerError"), group).times(1));
+    rig.delete("other");
+    let is_rewound = |rig: &Rig| !rig.reconciler.observed().before_failure.is_empty();
+    assert!(rig.run_until(10 * SECOND, is_rewound).await);
+    let freed = before.iter().find(|it| !priorities(&rig).contains(it)).unwrap();
+    rig.edit(group, "securityRules", |rules| {
+        let mut theirs = json!({"name": "theirs", "properties": rules[0]["properties"]});
+        theirs["properties"]["priority"] = freed.clone();
+        theirs["properties"]["destinationAddressPrefixes"] = json!([THEIRS]);
+        theirs["properties"].as_object_mut().unwrap().remove("destinationAddressPrefix");
+        rules.push(theirs);
+    });
+    // A new Service needs the very rule that was removed.
+    rig.force_delete("other");
+    rig.apply(service("again", &[81], &[]));
+    rig.settle().await;
+    assert!(rig.is_ready("again") && priorities(&rig).contains(freed), "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_leaves_an_instances_etag_costs_no_list() {
+    let mut rig = Rig::of(&Cluster::new().scale_set("pool", 1), json!({})).await;
+    rig.sim.inject(put(Effect::reply(200, "Unchanged"), "/virtualMachines/").times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(30 * SECOND).await;
+    assert_eq!(rig.members("kubernetes", "kubernetes").len(), 1);
+    let calls = rig.sim.calls();
+    let lists = calls.iter().filter(|it| it.path.ends_with("/pool/virtualMachines")).count();
+    assert!(lists <= 2, "{lists} lists");
 }

@@ -237,7 +237,11 @@ pub(super) fn member_addresses<'a>(round: &Round<'a>, demand: &Demand<'a>) -> St
             Standing::In => addresses.extend(&node.addresses),
             Standing::Joins(_) if may_join => addresses.extend(&node.addresses),
             // What a NIC shows while it is being written is not yet where its traffic goes.
-            Standing::NotNow if may_join && holder.is_changing() => {
+            Standing::NotNow
+                if may_join
+                    && holder.is_changing()
+                    && matches!(prospect(round, holder, demand), Standing::Joins(_)) =>
+            {
                 addresses.extend(&node.addresses);
             }
             _ => {}
@@ -265,6 +269,11 @@ fn standing(round: &Round<'_>, holder: Holder<'_>, demand: &Demand<'_>) -> Stand
     if (holder.is_unwritable() && holder.state() != State::Failed) || holder.is_off() {
         return Standing::NotNow;
     }
+    prospect(round, holder, demand)
+}
+
+/// Whether a machine that is not in the pool could join it, whatever its state.
+fn prospect(round: &Round<'_>, holder: Holder<'_>, demand: &Demand<'_>) -> Standing {
     let Some((slot, configuration)) = holder.slot(demand.family) else {
         return Standing::Cannot(format!(
             "its primary NIC has no {} configuration to use",

@@ -34,7 +34,7 @@ pub(super) fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a
                 }
             }
             // Our write may have moved addresses here, between plain and compact rules.
-            None if Form::of(rule) == Form::Part || compact::is_in_use(before) => {}
+            None if Form::of(rule) == Form::Compact || compact::is_in_use(before) => {}
             None if theirs.is_empty() => {}
             None => {
                 let mut rule = rule.clone();
@@ -43,6 +43,12 @@ pub(super) fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a
             }
         }
     }
+    // Others may have taken the priority of a rule that our write removed.
+    restored.retain(|rule| {
+        let (direction, priority) = (&rule.properties.direction, rule.properties.priority);
+        let mut others = foreign.iter().copied().chain(&added).map(|it| &it.properties);
+        !others.any(|it| it.priority == priority && it.direction == *direction)
+    });
     let mut group = found.clone();
     group.properties.rules = foreign.into_iter().cloned().chain(restored).chain(added).collect();
     Cow::Owned(group)

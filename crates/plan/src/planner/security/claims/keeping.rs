@@ -153,10 +153,6 @@ impl<'r, 'a> Claims<'r, 'a> {
             .flat_map(|holding| holding.rules.iter().map(move |rule| (holding, *rule)))
         {
             let frontend = self.frontend_address(holding, rule);
-            // An entry made now would trace to nothing once that write has ended.
-            if frontend.is_some_and(|it| self.round.is_giving_up(holding.balancer.id(), it)) {
-                continue;
-            }
             let cannot_float = frontend.is_some_and(|it| it.is_ipv6())
                 && names::is_internal(holding.balancer.id());
             let on_frontend = if rules::takes_all_ports(rule) || cannot_float {
@@ -181,7 +177,10 @@ impl<'r, 'a> Claims<'r, 'a> {
             };
             let additional =
                 footprint.additional.iter().filter(|it| case.service.reported.contains(it));
-            for address in if on_frontend { frontend.into_iter().collect() } else { nodes() }
+            // An entry made now would trace to nothing once that write has ended.
+            let staying =
+                frontend.filter(|it| !self.round.is_giving_up(holding.balancer.id(), *it));
+            for address in if on_frontend { staying.into_iter().collect() } else { nodes() }
                 .iter()
                 .chain(additional)
             {

@@ -154,11 +154,13 @@ impl<'r, 'a> Claims<'r, 'a> {
         self.entries.get(&address).into_iter().flatten().any(|rule| rule.properties.denies())
     }
 
-    /// Whether Azure has confirmed that we took the address off its load balancer.
+    /// Whether Azure has confirmed that we took the address off its load balancer, and nothing has it now.
     pub fn is_vacated(&self, address: IpAddr) -> bool {
         self.round.memory.vacated.contains(&address)
             && !self.is_unsure_of_rules()
             && Anchor::all_at(self.round, address).all(|it| it.holder(self.round).is_none())
+            && (self.round.view.public_ips_at(address))
+                .all(|ip| public_ip::outside_holder(self.round, ip).is_none())
     }
 
     fn serve(&mut self, case: &'r Case<'a>, target: &Target<'a>, destinations: Vec<IpAddr>) {
