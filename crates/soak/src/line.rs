@@ -163,8 +163,12 @@ async fn send(
     let state = &mut *world.state();
     let status = reply.status();
     let is_lost = reply.extensions().get::<sim::LostReply>().is_some();
-    if let Some(id) = machine.filter(|_| status.is_success() || is_lost) {
-        state.checker.wrote_machine(&id);
+    match machine {
+        Some(id) if status.is_success() || is_lost => state.checker.wrote_machine(&id),
+        Some(id) if status.is_client_error() && ![409, 429].contains(&status.as_u16()) => {
+            state.checker.gave_up_machine(Some(&id));
+        }
+        _ => {}
     }
     if !status.is_success() || (url.contains("/resourceGroups/") && !url.contains("skiptoken")) {
         let why = || String::from_utf8_lossy(reply.body()).chars().take(300).collect::<String>();

@@ -116,6 +116,11 @@ impl Checker {
         self.services.sent.extend(tried.map(|(id, (_, since))| (id, since)));
     }
 
+    /// The next try is a new decision: Azure has said no for good, or the process has gone.
+    pub fn gave_up_machine(&mut self, id: Option<&str>) {
+        self.services.tried.retain(|it, _| id.is_some_and(|id| !id.eq_ignore_ascii_case(it)));
+    }
+
     pub fn latest_ask(&self, service: &Value) -> Option<Ask> {
         self.services.records.get(&owner(service))?.asks.last().copied()
     }
@@ -204,7 +209,9 @@ impl Checker {
                 it.settled.is_some() && sent.is_none_or(|sent| *sent > it.settled_at)
             });
             let has_left = flow.backend.is_some_and(|it| self.machines.may_have_left(it));
-            let was_sound = !ledger.is_tampered(flow) && !ledger.unconfirmed.contains(flow);
+            let is_taken_back =
+                ledger.unconfirmed.contains(flow) && written.contains("/networkSecurityGroups/");
+            let was_sound = !ledger.is_tampered(flow) && !is_taken_back;
             if is_settled && self.is_owed(flow) && !has_left && was_sound {
                 found.push((Promise::SparesTheRest, format!("an untouched Service lost {flow:?}")));
             }
