@@ -132,10 +132,14 @@ impl<'a> Case<'a> {
 
     /// The cluster's list of public IPs, and those that its frontends draw on.
     pub(super) fn ip_scopes_in_use(&self, round: &Round<'_>) -> BTreeSet<Scope> {
+        let groups = self.groups_in_use().chain([round.config.public_ip_group.clone()]);
+        groups.map(Scope::PublicIps).collect()
+    }
+
+    fn groups_in_use(&self) -> impl Iterator<Item = ResourceGroup> {
         let seats = self.holdings.iter().flat_map(|holding| &holding.seats);
-        let groups = (seats.filter(|seat| seat.home_ip.is_none()))
-            .filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()));
-        groups.chain([round.config.public_ip_group.clone()]).map(Scope::PublicIps).collect()
+        (seats.filter(|seat| seat.home_ip.is_none()))
+            .filter_map(|seat| Some(seat.frontend.properties.public_ip.as_ref()?.id.group()))
     }
 
     /// The lists in which its public IPs may be.
@@ -154,12 +158,13 @@ impl<'a> Case<'a> {
 
     /// The groups to record. A former one is forgotten once the Service is ready, and so has let go of its IPs there.
     fn groups(&self, round: &Round<'_>, is_done: bool) -> BTreeSet<Name> {
-        let former = self.former_ip_scopes(round).filter(|_| !is_done);
+        let former = (!is_done).then(|| self.former_ip_scopes(round)).into_iter().flatten();
+        let present = self.groups_in_use().chain([self.service.footprint.ip_group.clone()]);
         let name = |scope| match scope {
             Scope::PublicIps(group) if group != round.config.public_ip_group => Some(group.name),
             _ => None,
         };
-        self.ip_scopes(round).into_iter().chain(former).filter_map(name).collect()
+        present.map(Scope::PublicIps).chain(former).filter_map(name).collect()
     }
 
     /// Notes that Azure does not have, in this resource, what the Service asks for.

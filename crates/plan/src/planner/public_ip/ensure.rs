@@ -7,13 +7,13 @@ use azure::config::Sku;
 use azure::model::{self, IpTag, Link, PublicIp, State, Tags};
 use azure::{Kind, Name, ResourceId};
 
-use super::{IpChoice, behind, bound_services, find, has_ip_tags, scope_of};
+use super::{IpChoice, behind, bound_keys, find, has_ip_tags, is_bound_to, is_managed, scope_of};
 use crate::observed::{Setback, Step, refuse};
 use crate::planner::case::{Case, Stance};
 use crate::planner::{Round, names};
 use crate::service::annotation::{DNS_LABEL, IP_TAGS};
 use crate::service::{Source, Spec};
-use crate::tags::{self, CLUSTER, DNS_HOLDER, SERVICES};
+use crate::tags::{self, CLUSTER, DNS_HOLDER, Marker, SERVICES};
 use crate::write::new_resource;
 use crate::{Action, Family, Write};
 
@@ -74,7 +74,7 @@ pub(in crate::planner) fn try_ip_tags<'a>(
     let scope = scope_of(&choice.id);
     let write = match choice.existing {
         Some(ip) if is_proof(ip) => return Ok(()),
-        Some(ip) if !bound_services(round, ip).contains(&case.service.key) => {
+        Some(ip) if !is_bound_to(round, ip, &case.service.key) => {
             return refuse(format!("{}: public IP {name} is in the way", IP_TAGS.key()));
         }
         Some(ip) => Write::new(scope.clone(), &ip.id, &ip.etag, Action::Delete),
@@ -111,8 +111,7 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
     let Some(mut draft) = first.case.pass(start) else {
         return users.iter().for_each(|user| user.case.wait("creating its public IP"));
     };
-    let bound = existing.map(|ip| bound_services(round, ip)).unwrap_or_default();
-    let is_managed = existing.is_none() || !bound.is_empty();
+    let is_managed = existing.is_none_or(|ip| is_managed(round, ip));
     let state = State::of(&draft.properties.state);
     let tags = wanted_tags(round, &draft, users);
 
@@ -152,17 +151,13 @@ fn ensure_one<'a>(round: &Round<'a>, users: &[User<'_, 'a>]) {
         }
     }
     // What a Service that is not served here wants of the tags is unknown.
-    if is_managed && bound.iter().all(|key| users.iter().any(|user| user.case.service.key == *key))
-    {
+    let mut bound = existing.into_iter().flat_map(|ip| bound_keys(round, ip));
+    if is_managed && bound.all(|key| users.iter().any(|user| user.case.service.key == key)) {
         let mut keep = tags;
-        keep.extend(
-            draft
-                .tags
-                .iter()
-                .flatten()
-                .filter(|(key, _)| tags::Marker::is_reserved(key))
-                .map(|(k, v)| (k.clone(), v.clone())),
-        );
+        if !round.config.system_tags.is_empty() {
+            let markers = draft.tags.iter().flatten().filter(|(key, _)| Marker::is_reserved(key));
+            keep.extend(markers.map(|(key, value)| (key.clone(), value.clone())));
+        }
         let is_allowed = users.iter().all(|user| user.case.may_change(round, id).is_ok());
         if let Some(pruned) =
             tags::merged(&draft.tags, &keep, &round.config.system_tags).filter(|_| is_allowed)
@@ -205,7 +200,7 @@ fn wanted_tags(round: &Round<'_>, ip: &PublicIp, users: &[User<'_, '_>]) -> Tags
         let configured =
             round.config.tags.iter().filter(|(key, _)| !user.spec.tags.contains_key(key));
         for (key, value) in
-            configured.chain(&user.spec.tags).filter(|(key, _)| !tags::Marker::is_reserved(key))
+            configured.chain(&user.spec.tags).filter(|(key, _)| !Marker::is_reserved(key))
         {
             if !wanted.contains_key(key)
                 || ip.tag(key).is_some_and(|present| present.eq_ignore_ascii_case(value))
@@ -280,14 +275,18 @@ fn mark(
     }
     let mut wanted: Tags = tags.clone();
     wanted.retain(|tag, _| round.config.tags.contains_key(tag) || user.spec.tags.contains_key(tag));
-    let listed = SERVICES.on(ip).unwrap_or_default();
-    match bound_services(round, ip) {
-        bound if bound.contains(key) => SERVICES.set(&mut wanted, listed),
-        bound if bound.is_empty() => SERVICES.set(&mut wanted, key),
-        _ => SERVICES.set(&mut wanted, &format!("{listed},{key}")),
+    let mut want = |marker: Marker, value: &str| {
+        if ip.tag(marker.key) != Some(value) {
+            marker.set(&mut wanted, value);
+        }
+    };
+    match SERVICES.on(ip).filter(|_| is_managed(round, ip)) {
+        Some(listed) if is_bound_to(round, ip, key) => want(SERVICES, listed),
+        Some(listed) => want(SERVICES, &format!("{listed},{key}")),
+        None => want(SERVICES, key),
     }
-    CLUSTER.on(ip).into_iter().for_each(|cluster| CLUSTER.set(&mut wanted, cluster));
-    dns_holder.into_iter().for_each(|holder| DNS_HOLDER.set(&mut wanted, &holder));
+    CLUSTER.on(ip).into_iter().for_each(|cluster| want(CLUSTER, cluster));
+    dns_holder.into_iter().for_each(|holder| want(DNS_HOLDER, &holder));
     if let Some(tags) = tags::merged(&ip.tags, &wanted, &[]) {
         ip.to_mut().tags = Some(tags);
     }

@@ -34,14 +34,22 @@ fn scope_of(ip: &ResourceId) -> Scope {
 
 /// The Services that a managed IP is tagged with. An IP of the user's or of another cluster has none.
 pub(super) fn bound_services(round: &Round<'_>, ip: &PublicIp) -> Vec<Name> {
-    if CLUSTER
-        .on(ip)
-        .is_some_and(|cluster| !cluster.eq_ignore_ascii_case(&round.settings.cluster_name))
-    {
-        return Vec::new();
-    }
-    let listed = SERVICES.on(ip).unwrap_or_default().split(',').map(str::trim);
-    listed.filter(|key| !key.is_empty()).map(Name::from).collect()
+    bound_keys(round, ip).map(Name::from).collect()
+}
+
+fn bound_keys<'i>(round: &Round<'_>, ip: &'i PublicIp) -> impl Iterator<Item = &'i str> + use<'i> {
+    let is_ours =
+        CLUSTER.on(ip).is_none_or(|name| name.eq_ignore_ascii_case(&round.settings.cluster_name));
+    let listed = SERVICES.on(ip).filter(|_| is_ours).unwrap_or_default();
+    listed.split(',').map(str::trim).filter(|key| !key.is_empty())
+}
+
+fn is_managed(round: &Round<'_>, ip: &PublicIp) -> bool {
+    bound_keys(round, ip).next().is_some()
+}
+
+fn is_bound_to(round: &Round<'_>, ip: &PublicIp, key: &Name) -> bool {
+    bound_keys(round, ip).any(|it| key == it)
 }
 
 /// Every public IP read so far. A group that no annotation names any more may still hold one of ours.
@@ -77,7 +85,7 @@ pub(super) fn is_pinned(round: &Round<'_>, ip: &PublicIp) -> bool {
 
 /// The address that could no longer be traced to us once the frontend is gone.
 pub(super) fn given_up<'a>(round: &Round<'a>, seat: &Seat<'a>) -> Option<IpAddr> {
-    let is_tagged = behind(round, seat).is_some_and(|ip| !bound_services(round, ip).is_empty());
+    let is_tagged = behind(round, seat).is_some_and(|ip| is_managed(round, ip));
     address_of(round, seat).filter(|_| !is_tagged)
 }
 
