@@ -49,6 +49,8 @@ struct Schedule {
     /// Replaces the usual time between two lists.
     period: Option<Duration>,
     failures: u32,
+    /// The reads in a row that did not show our last write yet.
+    lags: u32,
     not_before: Instant,
 }
 
@@ -97,6 +99,7 @@ impl Schedule {
             listed: None,
             period: None,
             failures: 0,
+            lags: 0,
             not_before: now,
         }
     }
@@ -283,6 +286,7 @@ impl Inventory {
                 return;
             }
         };
+        schedule.failures = 0;
         let speaks_for = |id: &ResourceId| {
             read.landed.contains(id) || (read.only.is_none() && !self.flights.contains_key(id))
         };
@@ -292,13 +296,13 @@ impl Inventory {
             tracing::debug!(scope = %read.scope, "a read lags behind");
             // Lists of machines have a small budget, and a write may leave a machine's ETag as it was.
             let is_sparing = read.scope.holds_machines();
-            schedule.failures = if is_sparing { schedule.failures + 1 } else { 0 };
-            schedule.not_before = now + backoff(FIRST_RETRY, schedule.failures, LONGEST_LAG_WAIT);
+            schedule.lags = if is_sparing { schedule.lags + 1 } else { 0 };
+            schedule.not_before = now + backoff(FIRST_RETRY, schedule.lags, LONGEST_LAG_WAIT);
             let is_single = is_sparing && read.only.is_some();
             let again = if is_single { &mut schedule.confirm_at } else { &mut schedule.list_at };
             return earlier(again, now);
         }
-        schedule.failures = 0;
+        schedule.lags = 0;
         // Even if a write ended meanwhile: under a stream of them no read would ever count.
         schedule.is_suspect &= read.only.is_some();
         self.observed.troubles.remove(&read.scope);

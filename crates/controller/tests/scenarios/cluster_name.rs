@@ -27,6 +27,29 @@ async fn under_another_cluster_name_every_service_is_refused_and_left_as_it_is()
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_name_of_a_second_load_balancer_is_no_better() {
+    let keys = json!({
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations": [
+            {"name": "kubernetes", "primaryVMSet": "one"}, {"name": "lb2", "primaryVMSet": "two"},
+        ],
+    });
+    let mut rig = Rig::of(&Cluster::new().scale_set("one", 1).scale_set("two", 1), keys).await;
+    let second = ("azure-load-balancer-configurations", "lb2");
+    rig.apply(service("private", &[80], &[(INTERNAL, "true"), second]));
+    let local = with(service("local", &[80], &[]), "spec", "externalTrafficPolicy", json!("Local"));
+    rig.apply(with(local, "spec", "healthCheckNodePort", json!(32000)));
+    rig.settle().await;
+    rig.apply(service("guest", &[81], &[(IPV4, &rig.address("local"))]));
+    rig.settle().await;
+    rig.settings.cluster_name = "lb2".into();
+    rig.assert_quiet().await;
+    for name in ["private", "local", "guest"] {
+        rig.assert_refused(name, "name kubernetes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_service_does_not_hide_the_mistake_on_a_named_load_balancer() {
     let mut rig = Rig::of(&Cluster::new(), json!({"loadBalancerName": "front"})).await;
     rig.apply(service("old", &[80], &[(INTERNAL, "true")]));

@@ -1,6 +1,6 @@
 //! Faults that the whole-system simulation found, each cut down to what causes it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sim::Effect;
 use sim::cluster::{Cluster, network_id};
 
@@ -328,6 +328,34 @@ async fn the_repair_of_a_failed_security_group_leaves_a_freed_priority_to_its_ne
     rig.apply(service("again", &[81], &[]));
     rig.settle().await;
     assert!(rig.is_ready("again") && priorities(&rig).contains(freed), "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_repair_of_a_failed_security_group_keeps_a_rule_that_someone_has_moved() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    join_our_rule(&rig);
+    let group = "networkSecurityGroups/nsg";
+    rig.sim
+        .edit(&network_id(group), |it| it["properties"]["provisioningState"] = json!("Succeeded"));
+    rig.restart().await;
+    rig.sim.inject(put(Effect::fail_operation("InternalServerError"), group).times(1));
+    rig.apply(service("other", &[81], &[]));
+    let is_rewound = |rig: &Rig| !rig.reconciler.observed().before_failure.is_empty();
+    assert!(rig.run_until(10 * SECOND, is_rewound).await);
+    let is_webs = |rule: &Value| destinations(rule).contains(&THEIRS.to_owned());
+    rig.edit(group, "securityRules", |rules| {
+        let ours = rules.iter_mut().find(|it| is_webs(it)).unwrap();
+        let mut theirs = json!({"name": "theirs", "properties": ours["properties"]});
+        theirs["properties"]["destinationAddressPrefixes"] = json!(["192.0.2.99"]);
+        ours["properties"]["priority"] = json!(510);
+        rules.push(theirs);
+    });
+    rig.settle().await;
+    let rules = &rig.get(group)["properties"]["securityRules"];
+    let priority = items(rules).find(|it| is_webs(it)).map(|it| &it["properties"]["priority"]);
+    assert!(rig.is_ready("other") && priority == Some(&json!(510)), "{:#?}", rig.summary());
 }
 
 #[tokio::test(start_paused = true)]

@@ -89,7 +89,7 @@ impl<'r, 'a> NameCheck<'r, 'a> {
             let ours = &self.round.settings.cluster_name;
             let name = CLUSTER.on(ip).filter(|it| !it.eq_ignore_ascii_case(ours))?;
             let is_its = ip.name.has_prefix(&format!("{name}-{}", case.id()));
-            (is_its && !public_ip::is_pinned(self.round, ip)).then_some((ip, name))
+            (is_its && !public_ip::pins(case.service, ip)).then_some((ip, name))
         })
     }
 
@@ -97,6 +97,7 @@ impl<'r, 'a> NameCheck<'r, 'a> {
     fn other_pool(&self, case: &Case<'a>, holding: &Holding<'a>) -> Option<&'a str> {
         let pool = holding.rules.first()?.properties.pool_name();
         let is_named_after_us = self.round.config.load_balancer_name.is_none()
+            && self.round.config.balancers.is_empty()
             && names::stem(holding.balancer.id()) == *self.round.settings.cluster_name;
         let is_own = Family::BOTH.iter().any(|it| names::local_pool(case.service, *it) == pool);
         let is_ours = pool.is_empty() || is_own || is_named_after_us || self.has_pool(holding);

@@ -15,11 +15,11 @@ use super::built::Seat;
 use super::case::Case;
 use super::frontend::Anchor;
 use super::{Round, names};
-use crate::Family;
 use crate::observed::{Step, refuse};
 use crate::service::annotation::IP_TAGS;
 use crate::service::{Source, Spec};
 use crate::tags::{CLUSTER, SERVICES};
+use crate::{Family, Service};
 
 pub struct IpChoice<'a> {
     pub id: ResourceId,
@@ -76,11 +76,12 @@ pub(super) fn address_of(round: &Round<'_>, seat: &Seat<'_>) -> Option<IpAddr> {
 
 /// Whether a Service asks for it by name or address. A refused one is not in its tag.
 pub(super) fn is_pinned(round: &Round<'_>, ip: &PublicIp) -> bool {
-    let staying = round.cluster.services.values().filter(|service| !service.is_leaving());
-    staying.map(|service| &service.footprint).any(|it| {
-        it.pinned_ips.contains(&ip.id)
-            || ip.properties.address().is_some_and(|address| it.pinned_addresses.contains(&address))
-    })
+    round.cluster.services.values().any(|service| !service.is_leaving() && pins(service, ip))
+}
+
+pub(super) fn pins(Service { footprint, .. }: &Service, ip: &PublicIp) -> bool {
+    footprint.pinned_ips.contains(&ip.id)
+        || ip.properties.address().is_some_and(|it| footprint.pinned_addresses.contains(&it))
 }
 
 /// The address that could no longer be traced to us once the frontend is gone.

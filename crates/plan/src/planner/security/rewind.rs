@@ -1,12 +1,13 @@
 //! The security group without what a failed write of ours left in it.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::model::{SecurityGroup, SecurityRule};
 
 use super::compact;
-use super::shape::{self, Form};
+use super::shape::{self, Form, Shape};
 use crate::planner::Round;
 
 /// See [`crate::planner::built::rewound`].
@@ -26,6 +27,8 @@ pub(super) fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a
         let mut theirs: Vec<_> = shape::addresses(rule).filter(is_theirs).collect();
         match restored.iter_mut().find(|it| it.name == rule.name) {
             Some(old) => {
+                // Someone may have moved it since, to put a rule of their own first.
+                old.properties.priority = rule.properties.priority;
                 theirs.retain(|address| shape::addresses(old).all(|it| it != *address));
                 if !theirs.is_empty() {
                     let listed = old.properties.all_destinations().map(str::to_owned);
@@ -43,13 +46,25 @@ pub(super) fn rewound<'a>(round: &Round<'a>, found: &'a SecurityGroup) -> Cow<'a
             }
         }
     }
-    // Others may have taken the priority of a rule that our write removed.
-    restored.retain(|rule| {
-        let (direction, priority) = (&rule.properties.direction, rule.properties.priority);
-        let mut others = foreign.iter().copied().chain(&added).map(|it| &it.properties);
-        !others.any(|it| it.priority == priority && it.direction == *direction)
-    });
     let mut group = found.clone();
     group.properties.rules = foreign.into_iter().cloned().chain(restored).chain(added).collect();
+    part_priorities(group.properties.rules.edit(), found);
     Cow::Owned(group)
+}
+
+/// Others may have taken the priority of a rule that our write removed. It then gets a free one.
+fn part_priorities(rules: &mut Vec<SecurityRule>, found: &SecurityGroup) {
+    let has_stayed =
+        |rule: &SecurityRule| found.properties.rules.iter().any(|it| it.name == rule.name);
+    let place = |it: &SecurityRule| (it.properties.direction.clone(), it.properties.priority);
+    let held: BTreeSet<_> = rules.iter().filter(|it| has_stayed(it)).map(place).collect();
+    let mut taken = rules.iter().filter_map(|it| it.properties.priority).collect();
+    rules.retain_mut(|rule| {
+        if has_stayed(rule) || !held.contains(&place(rule)) {
+            return true;
+        }
+        rule.properties.priority = Shape::of(rule).and_then(|shape| shape.priority(&taken));
+        taken.extend(rule.properties.priority);
+        rule.properties.priority.is_some()
+    });
 }
