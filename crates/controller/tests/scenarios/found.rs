@@ -237,14 +237,13 @@ async fn a_narrowed_service_gets_no_entry_on_an_address_that_it_is_losing() {
 #[tokio::test(start_paused = true)]
 async fn a_narrowed_service_keeps_its_nodes_open_while_it_loses_an_address() {
     let mut rig = Rig::new().await;
-    let linked = [NO_FLOAT, ("azure-pls-create", "true")];
-    rig.apply(service("web", &[80], &[&FIXED[..], &linked].concat()));
+    let (wide, moved) = ((RANGES, "10.0.0.0/8"), (IPV4, "10.224.0.51"));
+    rig.apply(service("web", &[80], &[FIXED[0], FIXED[1], NO_FLOAT, wide]));
     rig.settle().await;
-    let slow = sim::Fault::new(Effect::SlowOperation(30 * SECOND)).method(http::Method::DELETE);
-    rig.sim.inject(slow.path("/kubernetes-internal").times(1));
-    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.sim.inject(put(Effect::SlowOperation(30 * SECOND), "/loadBalancers/").times(1));
+    rig.apply(service("web", &[80], &[FIXED[0], moved, NO_FLOAT, wide]));
     rig.run_for(10 * SECOND).await;
-    rig.apply(service("web", &[80], &[NO_FLOAT, GUARDED[0], BAD]));
+    rig.apply(service("web", &[80], &[FIXED[0], moved, NO_FLOAT, GUARDED[0], BAD]));
     rig.run_for(10 * SECOND).await;
     let openings = rig.openings();
     let is_narrow = |it: &String| it.starts_with("Allow 10.1.0.0/16");
