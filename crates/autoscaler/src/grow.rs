@@ -1,6 +1,7 @@
 //! Carrying out a scale-up.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use arm::{Condition, ErrorKind, Operation};
 use azure::model::Deployment;
@@ -9,6 +10,7 @@ use futures::{StreamExt, stream};
 use plan::scaling::{OrderId, PoolTemplate, Refused, deployment_name, outdated_deployments};
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::attempt::{Attempts, Verdict};
@@ -19,6 +21,8 @@ use crate::provider::{Handle, Shared};
 /// Where AKS Engine leaves the parameters of the cluster's deployment.
 const PARAMETERS_FILE: &str = "/var/lib/azure/azuredeploy.parameters.json";
 const PRUNED_AT_ONCE: usize = 10;
+/// For a deletion that nobody here follows. One that is stuck must not stop the group from growing.
+const LONGEST_DELETION_WAIT: Duration = Duration::from_secs(2 * 60);
 
 /// What all agent pools share.
 #[derive(Default)]
@@ -31,8 +35,9 @@ pub struct Deployer {
 impl Shared {
     pub async fn grow(self: Arc<Self>, handle: Arc<Handle>, order: OrderId, mut verdict: Verdict) {
         let (mut attempts, mut is_retry) = (Attempts::default(), false);
+        let asked = Instant::now();
         let operation = loop {
-            match self.send_order(&handle, order, is_retry).await {
+            match self.send_order(&handle, order, asked, is_retry).await {
                 Ok(operation) => break operation,
                 Err(error) if attempts.pause_after(&error).await => is_retry = true,
                 Err(error) => return abandon(&handle, order, error, verdict),
@@ -84,6 +89,7 @@ impl Shared {
         self: &Arc<Self>,
         handle: &Handle,
         order: OrderId,
+        asked: Instant,
         is_retry: bool,
     ) -> Result<Option<Operation>> {
         let _turn = handle.turn.lock().await;
@@ -91,11 +97,16 @@ impl Shared {
         if handle.is_pool {
             self.deploy(handle, order, is_retry).await
         } else {
-            self.resize(handle, order).await
+            self.resize(handle, order, asked).await
         }
     }
 
-    async fn resize(&self, handle: &Handle, order: OrderId) -> Result<Option<Operation>> {
+    async fn resize(
+        &self,
+        handle: &Handle,
+        order: OrderId,
+        asked: Instant,
+    ) -> Result<Option<Operation>> {
         let (set, capacity) = {
             let mut group = handle.group();
             // An earlier attempt may have landed without its reply.
@@ -105,6 +116,10 @@ impl Shared {
             // Nothing else would stop a lagging capacity from deleting machines.
             if group.set().is_some_and(|set| set.etag.is_none()) && !group.has_floor() {
                 let why = "the scale set has no ETag, and its instances could not be counted";
+                return Err(arm::Error::new(ErrorKind::Locked, why).into());
+            }
+            if group.is_shrinking() && asked.elapsed() < LONGEST_DELETION_WAIT {
+                let why = "instances of the scale set are being deleted";
                 return Err(arm::Error::new(ErrorKind::Locked, why).into());
             }
             let Some(capacity) = group.plan_capacity(order)? else { return Ok(None) };

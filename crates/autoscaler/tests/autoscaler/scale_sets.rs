@@ -335,6 +335,23 @@ async fn a_deletion_that_fails_after_its_reply_was_lost_can_be_asked_for_again()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_scale_up_waits_for_a_predecessors_deletion_unless_that_is_stuck() {
+    for (lasts, is_stuck) in [(60, false), (3600, true)] {
+        let rig = Rig::scale_set(3).await;
+        rig.sim.inject(fault(Effect::SlowOperation(seconds(lasts)), Method::POST, "/delete"));
+        rig.delete("set", nodes([0])).await.unwrap();
+        let rig = rig.restart(|_| {}).await;
+        rig.grow("set", 1).await.unwrap();
+        let has_tried = || rig.writes().iter().any(|call| call.method == Method::PUT);
+        rig.run_for(50).await;
+        assert!(!has_tried());
+        rig.run_for(100).await;
+        assert!(has_tried());
+        assert!(is_stuck || (rig.capacity("set"), rig.count("set", Running).await) == (3, 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn machines_that_have_not_come_do_not_count_towards_the_minimum() {
     let rig = Rig::scale_set(1).await;
     rig.grow("set", 2).await.unwrap();

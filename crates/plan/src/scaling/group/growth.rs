@@ -47,6 +47,12 @@ impl Group {
             && self.members_read == Some(self.set_read)
     }
 
+    /// Whether a running deletion may yet lower the capacity, so that none is safe to write.
+    pub fn is_shrinking(&self) -> bool {
+        let left = self.count(|_, member| member.state != State::Deleting);
+        left < self.members.len() as u32 && self.capacity().is_some_and(|it| it > left)
+    }
+
     /// The capacity to ask for, right after a fresh reading. `None` if the order was taken back.
     pub fn plan_capacity(&mut self, id: OrderId) -> Result<Option<u32>, Refused> {
         let Some(delta) = self.recheck(id)? else { return Ok(None) };
