@@ -145,7 +145,6 @@ async fn send(
     {
         let state = &mut *world.state();
         state.counts.requests += 1;
-        machine.iter().for_each(|id| state.checker.tried_machine(id, request.body()));
         if take(&mut state.wires.lost) {
             state.checker.note(|| format!("{process:?}: {method} {path} is lost"));
             return None;
@@ -163,12 +162,8 @@ async fn send(
     let state = &mut *world.state();
     let status = reply.status();
     let is_lost = reply.extensions().get::<sim::LostReply>().is_some();
-    match machine {
-        Some(id) if status.is_success() || is_lost => state.checker.wrote_machine(&id),
-        Some(id) if status.is_client_error() && ![409, 429].contains(&status.as_u16()) => {
-            state.checker.gave_up_machine(Some(&id));
-        }
-        _ => {}
+    if let Some(id) = machine.filter(|_| status.is_success() || is_lost) {
+        state.checker.wrote_machine(&id, process);
     }
     if !status.is_success() || (url.contains("/resourceGroups/") && !url.contains("skiptoken")) {
         let why = || String::from_utf8_lossy(reply.body()).chars().take(300).collect::<String>();

@@ -368,3 +368,22 @@ async fn a_write_that_leaves_an_instances_etag_costs_no_list() {
     let lists = calls.iter().filter(|it| it.path.ends_with("/pool/virtualMachines")).count();
     assert!(lists <= 2, "{lists} lists");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subnet_that_our_write_left_failed_is_written_again() {
+    for is_withdrawn in [false, true] {
+        let mut rig = Rig::new().await;
+        rig.sim.inject(put(Effect::fail_operation("InternalServerError"), "/subnets/").times(1));
+        rig.apply(service("web", &[80], &[FIXED[0], ("azure-pls-create", "true")]));
+        let state =
+            |rig: &Rig| rig.get("virtualNetworks/vnet")["properties"]["provisioningState"].clone();
+        assert!(rig.run_until(30 * SECOND, |rig| state(rig) == "Failed").await);
+        if is_withdrawn {
+            rig.apply(service("web", &[81], &[FIXED[0]]));
+        } else {
+            rig.restart().await;
+        }
+        rig.settle().await;
+        assert!(rig.is_ready("web") && state(&rig) == "Succeeded", "{:#?}", rig.summary());
+    }
+}

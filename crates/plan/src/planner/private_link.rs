@@ -13,8 +13,8 @@ use super::frontend::find_subnet;
 use super::target::Target;
 use super::{Round, names};
 use crate::observed::{Setback, Step, refuse};
-use crate::service::LinkSpec;
 use crate::service::annotation::{LINK, LINK_NAME, LINK_SUBNET};
+use crate::service::{LinkSpec, Spec, Wish};
 use crate::tags::{self, CLUSTER, LINK_OWNER};
 use crate::write::new_resource;
 use crate::{Action, Family, Precondition, Write};
@@ -123,6 +123,33 @@ pub(super) fn ensure<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
             case.pass(ensure_one(round, case, target, spec, &mut claimed));
         }
     }
+    repair_subnets(round, cases);
+}
+
+fn subnet_for<'a>(round: &Round<'a>, spec: &Spec, link: &LinkSpec) -> Step<&'a Subnet> {
+    find_subnet(round, link.subnet.as_ref().or(spec.subnet.as_ref()), &LINK_SUBNET.key())
+}
+
+/// A subnet that our write left Failed blocks whatever is in its network, whatever the Service's state.
+fn repair_subnets<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
+    let view = round.view;
+    let failed = view.observed.before_failure.keys();
+    let written = (failed.filter(|id| view.before_failure::<Subnet>(id).is_some()))
+        .filter_map(|id| view.get::<Subnet>(&Scope::Subnet(id.clone()), id).ok()?);
+    // A new process does not know whose write it was.
+    let asked = cases.iter().filter_map(|case| match &case.service.wish {
+        Wish::Serve(spec) if !case.holdings.is_empty() && !case.is_paused => {
+            subnet_for(round, spec, spec.link.as_ref()?).ok()
+        }
+        _ => None,
+    });
+    for subnet in written.chain(asked) {
+        let is_due =
+            State::of(&subnet.properties.state) == State::Failed && !view.is_pending(&subnet.id);
+        if is_due && !round.is_written(&subnet.id) {
+            round.write(Write::put(Scope::Subnet(subnet.id.clone()), subnet, true), []);
+        }
+    }
 }
 
 /// `claimed` has the frontends, subnets and private link services that this plan already writes for.
@@ -150,11 +177,7 @@ fn ensure_one<'a>(
             new_link(round, case, spec, frontend)?
         }
     };
-    let subnet = find_subnet(
-        round,
-        spec.subnet.as_ref().or(target.spec.subnet.as_ref()),
-        &LINK_SUBNET.key(),
-    )?;
+    let subnet = subnet_for(round, target.spec, spec)?;
     shape(round, case, spec, subnet, &mut draft);
     let state = State::of(&draft.properties.state);
     round.view.at_rest(&scope_of(&draft.id), &draft.id, state)?;

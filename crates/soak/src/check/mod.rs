@@ -103,7 +103,6 @@ impl Checker {
     pub fn before_restart(&mut self, process: Process) {
         if process == Process::Controller {
             self.machines.forget_departures();
-            self.gave_up_machine(None);
         }
     }
 

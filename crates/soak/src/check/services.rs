@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use bytes::Bytes;
 use serde_json::Value;
 
 use super::picture::{Entry, Flow, Picture, can_reach};
 use super::{Checker, Promise};
+use crate::actors::Process;
 use crate::api::uid;
 use crate::ask::{Access, Ask, CLIENTS, FIXED_PRIVATE_ADDRESS, Place};
 use crate::meddling::OTHER_CLUSTERS_ADDRESS;
@@ -23,8 +23,8 @@ pub struct Ledger {
     tampered: BTreeSet<IpAddr>,
     /// Counts writes and reports, to tell which came first.
     clock: u64,
-    /// The latest write that was tried on each machine, by its ID in lower case, and when it first was.
-    tried: BTreeMap<String, (Bytes, u64)>,
+    /// When the controller last decided to write each machine, by its ID in lower case.
+    decided: BTreeMap<String, u64>,
     /// The same time for the latest write that Azure took.
     sent: BTreeMap<String, u64>,
     /// Traffic that began while the security group was Failed, and that its repair may take back.
@@ -68,11 +68,13 @@ impl Ledger {
         // Only this one is shared. A Service that is no longer pinned to it keeps it.
         let may_be_there =
             |ask: &Ask| matches!(ask.place, Place::OnFixedPrivateAddress | Place::Internal);
+        // A refused Service with ranges cannot tell a neighbour's deny entry from its own.
+        let may_deny =
+            |ask: &Ask| ask.denies_others() || (ask.is_bad && ask.access != Access::Open);
         let mut others = self.records.iter().filter(|(owner, _)| **owner != flow.owner);
         flow.packet.destination == FIXED_PRIVATE_ADDRESS.parse::<IpAddr>().unwrap()
-            && others.any(|(_, it)| {
-                it.asks.iter().any(may_be_there) && it.asks.iter().any(Ask::denies_others)
-            })
+            && others
+                .any(|(_, it)| it.asks.iter().any(may_be_there) && it.asks.iter().any(may_deny))
     }
 
     /// A refused Service is only ever narrowed, so with no ranges of its own it keeps what someone widened.
@@ -102,23 +104,18 @@ impl Checker {
         record.asks.push(ask);
     }
 
-    pub fn tried_machine(&mut self, id: &str, body: &Bytes) {
-        let Ledger { clock, tried, .. } = &mut self.services;
-        *clock += 1;
-        let id = id.to_ascii_lowercase();
-        if tried.get(&id).is_none_or(|(before, _)| before != body) {
-            tried.insert(id, (body.clone(), *clock));
-        }
+    pub fn decided_on_machine(&mut self, id: &str) {
+        self.services.clock += 1;
+        self.services.decided.insert(id.to_ascii_lowercase(), self.services.clock);
     }
 
-    pub fn wrote_machine(&mut self, id: &str) {
-        let tried = self.services.tried.remove_entry(&id.to_ascii_lowercase());
-        self.services.sent.extend(tried.map(|(id, (_, since))| (id, since)));
-    }
-
-    /// The next try is a new decision: Azure has said no for good, or the process has gone.
-    pub fn gave_up_machine(&mut self, id: Option<&str>) {
-        self.services.tried.retain(|it, _| id.is_some_and(|id| !id.eq_ignore_ascii_case(it)));
+    /// Only the controller has a reason to take a machine out of a pool.
+    pub fn wrote_machine(&mut self, id: &str, process: Process) {
+        let (ledger, id) = (&mut self.services, id.to_ascii_lowercase());
+        match ledger.decided.get(&id).filter(|_| process == Process::Controller) {
+            Some(decided) => ledger.sent.insert(id, *decided),
+            None => ledger.sent.remove(&id),
+        };
     }
 
     pub fn latest_ask(&self, service: &Value) -> Option<Ask> {

@@ -106,7 +106,9 @@ impl<'r, 'a> Draft<'r, 'a> {
                 let is_kept = |address| {
                     target.addresses().any(|it| it == address) || additional.contains(&address)
                 };
-                !case.former_addresses(round).all(is_kept)
+                // A predecessor may have sent that write, and stopped before it reported the address.
+                let is_edited = !case.was_served && !case.service.reported.is_empty();
+                !case.former_addresses(round).all(is_kept) || (is_edited && state.is_busy())
             }
         };
         let leaving = || self.cases.iter().filter(|_| is_ours).filter(may_be_leaving);

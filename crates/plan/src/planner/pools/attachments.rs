@@ -92,7 +92,13 @@ impl<'r, 'a> Attachments<'r, 'a> {
             for holder in machine.into_iter().chain(model.filter(|model| models.insert(model.id())))
             {
                 match standing(round, holder, demand) {
-                    Standing::In => roll.present(holder),
+                    Standing::In => {
+                        // If its operation fails, it blocks the load balancer.
+                        if matches!(holder, Holder::Nic(_)) && holder.is_changing() {
+                            round.view.watch(&holder.scope(), holder.id());
+                        }
+                        roll.present(holder);
+                    }
                     Standing::Joins(slot) if is_open && roll.absent(holder, node) => {
                         self.change(holder, Some(node)).join.insert((slot, demand.id.clone()));
                     }

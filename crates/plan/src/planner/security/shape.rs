@@ -13,7 +13,7 @@ use crate::service::Protocol;
 
 const PREFIX: &str = "k8s-azure-lb";
 const OUR_PRIORITIES: RangeInclusive<u32> = 500..=4096;
-const ANY: &str = "*";
+pub const ANY: &str = "*";
 
 /// Services with the same shape share one rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

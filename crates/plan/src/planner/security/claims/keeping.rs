@@ -12,7 +12,7 @@ use super::{
 };
 use crate::planner::built::{Balancer, Holding};
 use crate::planner::case::Case;
-use crate::planner::security::shape::Form;
+use crate::planner::security::shape::{ANY, Form};
 use crate::planner::{names, public_ip, rules};
 use crate::service::Protocol;
 use crate::{Family, ServiceId};
@@ -45,7 +45,9 @@ impl<'r, 'a> Claims<'r, 'a> {
             let (family, entry) = (Family::of(address), (&rule.name, address));
             if rule.properties.denies() {
                 if self.may_have_denied(case, address) {
-                    self.kept.insert(entry);
+                    // One that only waits for a rebuild keeps its neighbours waiting too.
+                    let staying = if case.is_kept() { &mut self.kept } else { &mut self.lingering };
+                    staying.insert(entry);
                 }
             } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
                 // An address in its status may be another Service's by now.
@@ -63,7 +65,12 @@ impl<'r, 'a> Claims<'r, 'a> {
                 covered.insert(address);
                 let sources: BTreeSet<_> =
                     rule.properties.all_sources().map(str::to_owned).collect();
-                kept_sources.insert((family, Vec::from_iter(sources)));
+                // Someone has widened this one, and that must not spread to new Nodes.
+                if sources.contains(ANY) {
+                    kept_sources.extend(access.sources(family).map(|sources| (family, sources)));
+                } else {
+                    kept_sources.insert((family, Vec::from_iter(sources)));
+                }
             } else if mode == Keeping::Untouched
                 // In a plain rule this port would have stayed with the others.
                 || (Form::of(rule) == Form::Part && is_for_port_without_rule(rule, case))
