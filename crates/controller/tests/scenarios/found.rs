@@ -383,7 +383,8 @@ async fn a_subnet_that_our_write_left_failed_is_written_again() {
         } else {
             rig.restart().await;
         }
-        rig.settle().await;
+        // A write that is sent beside the repair is refused once.
+        rig.run_for(30 * SECOND).await;
         assert!(rig.is_ready("web") && state(&rig) == "Succeeded", "{:#?}", rig.summary());
     }
 }

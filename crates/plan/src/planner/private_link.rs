@@ -130,6 +130,10 @@ fn subnet_for<'a>(round: &Round<'a>, spec: &Spec, link: &LinkSpec) -> Step<&'a S
     find_subnet(round, link.subnet.as_ref().or(spec.subnet.as_ref()), &LINK_SUBNET.key())
 }
 
+fn takes_links(subnet: &Subnet) -> bool {
+    subnet.properties.private_link_policies.as_ref().is_some_and(|it| it == POLICIES_OFF)
+}
+
 /// A subnet that our write left Failed blocks whatever is in its network, whatever the Service's state.
 fn repair_subnets<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
     let view = round.view;
@@ -143,7 +147,7 @@ fn repair_subnets<'a>(round: &Round<'a>, cases: &[Case<'a>]) {
         }
         _ => None,
     });
-    for subnet in written.chain(asked) {
+    for subnet in written.chain(asked.filter(|subnet| takes_links(subnet))) {
         let is_due =
             State::of(&subnet.properties.state) == State::Failed && !view.is_pending(&subnet.id);
         if is_due && !round.is_written(&subnet.id) {
@@ -184,17 +188,19 @@ fn ensure_one<'a>(
     if existing == Some(&draft) && state == State::Succeeded {
         return Ok(());
     }
-    let write =
-        if subnet.properties.private_link_policies.as_ref().is_some_and(|it| it == POLICIES_OFF) {
-            Write::put(scope_of(&draft.id), &draft, existing.is_some())
-                .disturbing([round.balancer_scope()])
-        } else {
-            let scope = Scope::Subnet(subnet.id.clone());
-            round.view.at_rest(&scope, &subnet.id, State::of(&subnet.properties.state))?;
-            let mut subnet = subnet.clone();
-            subnet.properties.private_link_policies = Some(POLICIES_OFF.into());
-            Write::put(scope, &subnet, true)
-        };
+    let write = if takes_links(subnet) {
+        if State::of(&subnet.properties.state) == State::Failed {
+            return Err(round.view.awaiting(&Scope::Subnet(subnet.id.clone()), &subnet.id));
+        }
+        Write::put(scope_of(&draft.id), &draft, existing.is_some())
+            .disturbing([round.balancer_scope()])
+    } else {
+        let scope = Scope::Subnet(subnet.id.clone());
+        round.view.at_rest(&scope, &subnet.id, State::of(&subnet.properties.state))?;
+        let mut subnet = subnet.clone();
+        subnet.properties.private_link_policies = Some(POLICIES_OFF.into());
+        Write::put(scope, &subnet, true)
+    };
     case.may_change(round, &write.resource)?;
     claim(&write.resource)?;
     round.write(write, [case]);

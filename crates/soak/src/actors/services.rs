@@ -41,11 +41,11 @@ pub async fn run(world: &World, arm: arm::Client) {
         if it.catch_up(world) | is_outdated {
             let round = it.reconciler.plan();
             it.reconciler.send(&round.ready);
-            for write in round.ready.iter().filter(|it| it.effect.scope.holds_machines()) {
-                world.state().checker.decided_on_machine(write.resource.as_str());
-            }
             if it.report(&mut world.state(), &round.plan) {
                 world.ring();
+            }
+            for write in round.ready.iter().filter(|it| it.effect.scope.holds_machines()) {
+                world.state().checker.decided_on_machine(write.resource.as_str());
             }
         }
         is_outdated = tokio::select! {

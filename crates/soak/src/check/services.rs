@@ -64,13 +64,16 @@ impl Ledger {
     }
 
     /// Whether another Service may close the address to what only Azure's default rules admit.
-    fn may_be_denied(&self, flow: &Flow) -> bool {
+    fn may_be_denied(&self, flow: &Flow, now: &Picture) -> bool {
         // Only this one is shared. A Service that is no longer pinned to it keeps it.
         let may_be_there =
             |ask: &Ask| matches!(ask.place, Place::OnFixedPrivateAddress | Place::Internal);
+        let is_denied =
+            now.entries.contains(&Entry { destination: flow.packet.destination, admits: None });
         // A refused Service with ranges cannot tell a neighbour's deny entry from its own.
-        let may_deny =
-            |ask: &Ask| ask.denies_others() || (ask.is_bad && ask.access != Access::Open);
+        let may_deny = |ask: &Ask| {
+            ask.denies_others() || (is_denied && ask.is_bad && ask.access != Access::Open)
+        };
         let mut others = self.records.iter().filter(|(owner, _)| **owner != flow.owner);
         flow.packet.destination == FIXED_PRIVATE_ADDRESS.parse::<IpAddr>().unwrap()
             && others
@@ -294,7 +297,8 @@ impl Checker {
     fn is_owed(&self, flow: &Flow) -> bool {
         let ask = self.services.records[&flow.owner].asks.last().unwrap();
         let is_default = ask.is_internal() && ask.access == Access::Open;
-        ask.names(flow.packet.source) || (is_default && !self.services.may_be_denied(flow))
+        ask.names(flow.packet.source)
+            || (is_default && !self.services.may_be_denied(flow, &self.now))
     }
 
     fn is_allowed(&self, flow: &Flow) -> bool {

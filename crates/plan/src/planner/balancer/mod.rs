@@ -107,8 +107,10 @@ impl<'r, 'a> Draft<'r, 'a> {
                     target.addresses().any(|it| it == address) || additional.contains(&address)
                 };
                 // A predecessor may have sent that write, and stopped before it reported the address.
-                let is_edited = !case.was_served && !case.service.reported.is_empty();
-                !case.former_addresses(round).all(is_kept) || (is_edited && state.is_busy())
+                let is_taken_over = !case.service.was_served()
+                    && !case.service.reported.is_empty()
+                    && !round.memory.edited.contains(case.id());
+                !case.former_addresses(round).all(is_kept) || (is_taken_over && state.is_busy())
             }
         };
         let leaving = || self.cases.iter().filter(|_| is_ours).filter(may_be_leaving);

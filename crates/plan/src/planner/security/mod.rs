@@ -230,9 +230,14 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
                 .filter_map(|text| Some((text, text.parse().ok()?)))
             {
                 let entry = (&rule.name, address);
-                if wanted.is_some_and(|wanted| wanted.contains_key(&address))
-                    || claims.kept.contains(&entry)
-                {
+                if wanted.is_some_and(|wanted| wanted.contains_key(&address)) {
+                    continue;
+                }
+                if claims.outgoing.contains(&entry) {
+                    let closed = claims.open_by_default(address);
+                    closed.for_each(|case| case.wait("a deny entry on its address has yet to go"));
+                }
+                if claims.kept.contains(&entry) {
                     continue;
                 }
                 let Some(cases) = self.responsible(rule, address) else { continue };

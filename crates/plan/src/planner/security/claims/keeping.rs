@@ -45,9 +45,8 @@ impl<'r, 'a> Claims<'r, 'a> {
             let (family, entry) = (Family::of(address), (&rule.name, address));
             if rule.properties.denies() {
                 if self.may_have_denied(case, address) {
-                    // One that only waits for a rebuild keeps its neighbours waiting too.
-                    let staying = if case.is_kept() { &mut self.kept } else { &mut self.lingering };
-                    staying.insert(entry);
+                    self.kept.insert(entry);
+                    self.outgoing.extend(Some(entry).filter(|_| !case.is_kept()));
                 }
             } else if !rule.properties.all_sources().all(|source| access.admits(source, family)) {
                 // An address in its status may be another Service's by now.

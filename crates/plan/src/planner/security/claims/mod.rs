@@ -36,7 +36,8 @@ pub struct Claims<'r, 'a> {
     pub kept: HashSet<Entry<'r>>,
     /// Entries that are to go, but not yet.
     pub lingering: HashSet<Entry<'r>>,
-
+    /// Deny entries that are kept only until their Service is rebuilt.
+    pub outgoing: HashSet<Entry<'r>>,
     /// Addresses whose entries stay until their Service is rebuilt.
     pub held: HashSet<IpAddr>,
     /// Entries of a kept Service that admit more than it asks for.
@@ -77,7 +78,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             granted: BTreeMap::new(),
             kept: HashSet::default(),
             lingering: HashSet::default(),
-
+            outgoing: HashSet::default(),
             held: HashSet::default(),
             revoked: HashMap::default(),
             traced: HashMap::default(),
@@ -143,6 +144,14 @@ impl<'r, 'a> Claims<'r, 'a> {
         (self.traced.contains_key(&address) || self.is_machine(address))
             && !self.kept.contains(&entry)
             && !self.lingering.contains(&entry)
+    }
+
+    /// The Services on an address that only Azure's default rules open, and that a deny entry therefore closes.
+    pub fn open_by_default(&self, address: IpAddr) -> impl Iterator<Item = &&'r Case<'a>> {
+        self.traced.get(&address).into_iter().flatten().filter(move |case| {
+            !case.service.footprint.access.needs_rules()
+                && case.target().is_some_and(|target| target.addresses().any(|it| it == address))
+        })
     }
 
     pub fn is_machine(&self, address: IpAddr) -> bool {
