@@ -132,6 +132,7 @@ impl<'r, 'a> Claims<'r, 'a> {
             && !case.holdings.iter().any(is_there);
         (!case.is_kept() && !is_newcomer)
             || case.is_paused
+            || case.service.is_leaving()
             || case.service.footprint.access.restricted
             || self.is_machine(address)
             || sources.any(|source| source.contains('/'))
