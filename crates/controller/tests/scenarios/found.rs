@@ -6,10 +6,10 @@ use sim::cluster::{Cluster, network_id};
 
 use crate::rig::*;
 
-const GUARDED: [(&str, &str); 2] = [(RANGES, "10.1.0.0/16"), (DENY, "true")];
+pub const GUARDED: [(&str, &str); 2] = [(RANGES, "10.1.0.0/16"), (DENY, "true")];
 const FIXED: [(&str, &str); 2] = [(INTERNAL, "true"), (IPV4, "10.224.0.50")];
 
-fn denied(rig: &Rig) -> Vec<String> {
+pub fn denied(rig: &Rig) -> Vec<String> {
     let openings = rig.openings();
     openings.iter().filter_map(|it| it.strip_prefix("Deny * > ")).map(String::from).collect()
 }

@@ -22,6 +22,7 @@ mod legacy;
 mod long_lists;
 mod machines;
 mod met;
+mod moving_guarded;
 mod nodes;
 mod orphans;
 mod pool_repairs;

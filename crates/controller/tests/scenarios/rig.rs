@@ -193,8 +193,9 @@ impl Rig {
             for field in ["uid", "creationTimestamp", "finalizers", "deletionTimestamp"] {
                 service["metadata"][field] = known["metadata"][field].clone();
             }
-            if service["spec"]["type"] == "LoadBalancer" {
-                service["status"] = known["status"].clone();
+            service["status"] = known["status"].clone();
+            if service["spec"]["type"] != "LoadBalancer" {
+                service["status"]["loadBalancer"] = json!({});
             }
         } else if service["metadata"]["uid"].is_null() {
             self.created += 1;

@@ -75,6 +75,37 @@ async fn the_condition_has_azures_code_until_it_is_served_and_goes_with_the_type
 }
 
 #[tokio::test]
+async fn the_record_of_a_guarded_address_outlives_a_change_of_type() -> Result<()> {
+    let world = World::start().await?;
+    let (api, mut first) = (&world.api, world.start_controller(LAZULI, &[]).await?);
+    let mut web = load_balancer("web", 80);
+    web["metadata"]["annotations"] = json!({
+        "service.beta.kubernetes.io/azure-allowed-ip-ranges": "10.1.0.0/16",
+        "service.beta.kubernetes.io/azure-deny-all-except-load-balancer-source-ranges": "true",
+    });
+    api.apply_service(web).await?;
+    let address = api.wait_for_address("web").await?;
+    first.kill()?;
+
+    api.patch_service("web", json!({"spec": {"type": "ClusterIP"}})).await?;
+    let status = api.service("web").await?.status.unwrap_or_default();
+    assert_eq!(status.load_balancer.unwrap_or_default().ingress, None);
+    let all = conditions(&world).await?;
+    let record = all.iter().find(|it| it.type_ == "LoadBalancerGuardedAddresses");
+    let expected = format!("The security group has deny entries for its addresses {address}");
+    assert_eq!(record.map(|it| &it.message), Some(&expected));
+
+    let _second = world.start_controller(LAZULI, &[]).await?;
+    eventually("the conditions to go", async || {
+        ensure!(conditions(&world).await?.is_empty());
+        Ok(())
+    })
+    .await?;
+    assert_eq!(security_rules(&world), 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn drift_is_repaired_and_told_unless_the_service_is_paused() -> Result<()> {
     let world = World::start().await?;
     let (api, controller) = (&world.api, world.start_controller(LAZULI, &[OFTEN]).await?);

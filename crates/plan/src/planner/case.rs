@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::built::{self, Balancer, Holding, Seat};
 use super::frontend::Anchor;
+use super::security::Guard;
 use super::target::Target;
 use super::{Outcome, Report, Round, public_ip};
 use crate::observed::{Setback, Step};
@@ -26,6 +27,8 @@ pub struct Case<'a> {
     pub was_served: bool,
     /// The addresses that a failed write gave it, and that its holdings therefore leave out.
     unconfirmed: Vec<IpAddr>,
+    /// The addresses in its record that have not gone to anyone else since.
+    recorded: Vec<IpAddr>,
     drift: RefCell<BTreeSet<String>>,
     setback: RefCell<Option<Setback>>,
     notices: RefCell<Vec<Notice>>,
@@ -62,6 +65,9 @@ impl<'a> Case<'a> {
             is_paused: round.paused.contains(&service.id),
             was_served: service.was_served() && !round.memory.edited.contains(&service.id),
             unconfirmed: unconfirmed.remove(&service.id).unwrap_or_default(),
+            recorded: (service.recorded_addresses())
+                .filter(|it| !round.is_taken_by_another(*it))
+                .collect(),
             drift: RefCell::default(),
             setback: RefCell::default(),
             notices: RefCell::new(service.notices.clone()),
@@ -107,7 +113,8 @@ impl<'a> Case<'a> {
         round: &Round<'a>,
     ) -> impl Iterator<Item = IpAddr> + use<'a> {
         let remembered = round.memory.addresses.get(self.id()).into_iter().flatten();
-        self.service.reported.iter().chain(remembered).copied().chain(self.unconfirmed.clone())
+        let known = self.service.reported.iter().chain(remembered).copied();
+        known.chain(self.unconfirmed.clone()).chain(self.recorded.clone())
     }
 
     /// The addresses that a leaving Service is pinned to, on frontends that have no rule and no Service.
@@ -167,6 +174,23 @@ impl<'a> Case<'a> {
         present.map(Scope::PublicIps).chain(former).filter_map(name).collect()
     }
 
+    /// The addresses to record. A former one is forgotten once its deny entry has gone, or is a neighbour's.
+    fn guarded(&self, round: &Round<'a>, guard: &Guard, outcome: &Outcome) -> Vec<IpAddr> {
+        let mut addresses: Vec<_> = match outcome {
+            Outcome::Ready(addresses) if !self.is_paused => addresses.clone(),
+            _ => self.addresses(round).chain(self.former_addresses(round)).collect(),
+        };
+        // An entry that someone has deleted is about to come back.
+        let is_due = |address: IpAddr| {
+            self.service.footprint.access.denies_others
+                && self.addresses(round).any(|it| it == address)
+        };
+        let stays = |it: IpAddr| self.recorded.contains(&it) && (guard.is_unknown || is_due(it));
+        let mut seen = BTreeSet::new();
+        addresses.retain(|it| (guard.denies(*it) || stays(*it)) && seen.insert(*it));
+        addresses
+    }
+
     /// Notes that Azure does not have, in this resource, what the Service asks for.
     pub fn differs_in(&self, resource: &ResourceId) {
         if self.was_served {
@@ -217,7 +241,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub(super) fn report(&self, round: &Round<'_>) -> Report {
+    pub(super) fn report(&self, round: &Round<'a>, guard: &Guard) -> Report {
         for id in &self.pending {
             let effect = round.view.observed.pending.get(id);
             effect
@@ -247,7 +271,8 @@ impl<'a> Case<'a> {
         let addresses = self.addresses(round).chain(self.unconfirmed.iter().copied());
         let addresses = if is_done { Vec::new() } else { addresses.collect() };
         let groups = self.groups(round, is_done && !self.is_paused);
+        let guarded = self.guarded(round, guard, &outcome);
         let (notices, drift) = (self.notices.take(), self.drift.take());
-        Report { outcome, notices, code: None, drift, groups, addresses }
+        Report { outcome, notices, code: None, drift, groups, guarded, addresses }
     }
 }

@@ -30,8 +30,10 @@ use azure::{Config, Name, ResourceId, Scope};
 
 use self::built::Balancer;
 use self::case::Case;
+use self::frontend::Anchor;
 pub(crate) use self::pools::PoolMemory;
 use self::pools::{Attachments, PoolFindings, Pools};
+use self::security::Guard;
 use crate::machine::Machines;
 use crate::observed::{Step, View};
 use crate::{
@@ -92,6 +94,8 @@ pub struct Report {
     pub drift: BTreeSet<String>,
     /// The resource groups, besides the cluster's, in which it may have public IPs.
     pub(crate) groups: BTreeSet<Name>,
+    /// Its addresses that have a deny entry, present ones first.
+    pub(crate) guarded: Vec<IpAddr>,
     /// What it has while it is unfinished.
     pub(crate) addresses: Vec<IpAddr>,
 }
@@ -195,12 +199,15 @@ fn plan_but_for(
 
     let stand_ins = memory.stand_ins(cluster, config);
     let mut cases = Case::all(&round, &stand_ins);
-    match unread {
-        Some(setback) => cases.iter().for_each(|case| case.set_back(setback.clone())),
+    let guard = match unread {
+        Some(setback) => {
+            cases.iter().for_each(|case| case.set_back(setback.clone()));
+            Guard::unknown()
+        }
         None => round.decide(&mut cases),
-    }
+    };
     let live = cases.iter().filter(|case| cluster.services.contains_key(case.id()));
-    let services = live.map(|case| (case.id().clone(), case.report(&round))).collect();
+    let services = live.map(|case| (case.id().clone(), case.report(&round, &guard))).collect();
     let orphans = orphans::find(&round, &cases);
     Plan { services, orphans, reads: view.take_reads(), ..round.plan.take() }
 }
@@ -210,7 +217,7 @@ fn spreads_over_zones(config: &Config) -> bool {
 }
 
 impl<'a> Round<'a> {
-    fn decide(&self, cases: &mut [Case<'a>]) {
+    fn decide(&self, cases: &mut [Case<'a>]) -> Guard {
         target::take_stances(self, cases);
         public_ip::ensure(self, cases);
         let pools = Pools::in_use(self, cases);
@@ -221,6 +228,7 @@ impl<'a> Round<'a> {
         attachments.write();
         public_ip::release(self, cases);
         private_link::ensure(self, cases);
+        guard
     }
 
     fn balancer_scope(&self) -> Scope {
@@ -240,6 +248,14 @@ impl<'a> Round<'a> {
             || stem == *self.settings.cluster_name
             || self.config.balancers.iter().any(|entry| entry.name == stem)
             || (self.config.sku == Sku::Basic && self.cluster.nodes.values().any(is_set))
+    }
+
+    /// Whether something that is not this cluster's has the address now.
+    fn is_taken_by_another(&self, address: IpAddr) -> bool {
+        let mut holders = Anchor::all_at(self, address).filter_map(|it| it.holder(self));
+        let mut ips = self.view.public_ips_at(address);
+        holders.any(|(host, _)| !self.is_named_as_ours(host.id()))
+            || ips.any(|ip| public_ip::outside_holder(self, ip).is_some())
     }
 
     /// A Basic load balancer in a cluster that is configured as Standard. It is only ever emptied.

@@ -1,6 +1,7 @@
-//! The conditions in a Service's status: one for people, and two records that outlive a restart.
+//! The conditions in a Service's status: one for people, and three records that outlive a restart.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use azure::Name;
 use k8s_openapi::api::core::v1 as core;
@@ -18,6 +19,12 @@ const APPLIED_TEXT: &str = "Azure confirmed the settings with the digest ";
 /// Finds a public IP in a resource group that no annotation or frontend names any more.
 const GROUPS: &str = "LoadBalancerAddressGroups";
 const GROUPS_TEXT: &str = "It may have public IPs in the resource groups ";
+/// Finds a deny entry on an address that it has left. A change of type wipes the addresses from the
+/// status, but not the conditions.
+const GUARDED: &str = "LoadBalancerGuardedAddresses";
+const GUARDED_TEXT: &str = "The security group has deny entries for its addresses ";
+/// So many fit in a message. One that was cut short could read as another.
+const MOST_GUARDED: usize = 48;
 const LONGEST_MESSAGE: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +46,16 @@ impl Condition {
         }
     }
 
+    /// A record of `items`, if there are any.
+    fn listing(
+        kind: &'static str,
+        text: &str,
+        items: impl IntoIterator<Item = impl ToString>,
+    ) -> Option<Self> {
+        let items = items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(" ");
+        (!items.is_empty()).then(|| Self::new(kind, true, "Recorded", &format!("{text}{items}")))
+    }
+
     /// Those of ours, in the order that [`Service::wanted_conditions`] gives them.
     pub(super) fn all(service: &core::Service) -> Vec<Self> {
         let found = service.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -46,7 +63,7 @@ impl Condition {
             let it = found.clone().find(|it| it.type_ == kind)?;
             Some(Self::new(kind, it.status == "True", &it.reason, &it.message))
         };
-        [READY, APPLIED, GROUPS].into_iter().filter_map(read).collect()
+        [READY, APPLIED, GROUPS, GUARDED].into_iter().filter_map(read).collect()
     }
 }
 
@@ -92,10 +109,10 @@ impl Service {
                 })
             }
         };
-        let groups = report.groups.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
-        let groups = (!groups.is_empty())
-            .then(|| Condition::new(GROUPS, true, "Recorded", &format!("{GROUPS_TEXT}{groups}")));
-        [ready, applied, groups].into_iter().flatten().collect()
+        let groups = Condition::listing(GROUPS, GROUPS_TEXT, &report.groups);
+        let guarded =
+            Condition::listing(GUARDED, GUARDED_TEXT, report.guarded.iter().take(MOST_GUARDED));
+        [ready, applied, groups, guarded].into_iter().flatten().collect()
     }
 
     /// Whether it was served as it is now. One that upstream served has no record, and counts.
@@ -109,9 +126,17 @@ impl Service {
 
     /// The resource groups, besides the cluster's, in which its status says to look for public IPs.
     pub fn recorded_groups(&self) -> BTreeSet<Name> {
-        let listed = self.condition(GROUPS).and_then(|it| it.message.strip_prefix(GROUPS_TEXT));
-        let names = listed.unwrap_or_default().split(' ');
-        names.filter_map(<Name as super::value::Value>::parse).collect()
+        self.listed(GROUPS, GROUPS_TEXT).filter_map(<Name as super::value::Value>::parse).collect()
+    }
+
+    /// The addresses that it has or had, and that had a deny entry when its status was last written.
+    pub(crate) fn recorded_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.listed(GUARDED, GUARDED_TEXT).filter_map(|it| it.parse().ok())
+    }
+
+    fn listed(&self, kind: &str, text: &str) -> impl Iterator<Item = &str> {
+        let listed = self.condition(kind).and_then(|it| it.message.strip_prefix(text));
+        listed.unwrap_or_default().split(' ')
     }
 
     fn condition(&self, kind: &str) -> Option<&Condition> {

@@ -34,10 +34,20 @@ pub struct Guard {
     open: HashSet<IpAddr>,
     /// Addresses with any entry that is yet to go.
     listed: HashSet<IpAddr>,
-    is_unknown: bool,
+    /// Addresses with a deny entry.
+    denied: HashSet<IpAddr>,
+    pub is_unknown: bool,
 }
 
 impl Guard {
+    pub fn unknown() -> Self {
+        Self { is_unknown: true, ..Self::default() }
+    }
+
+    pub fn denies(&self, address: IpAddr) -> bool {
+        self.denied.contains(&address)
+    }
+
     /// Whether the Service's load-balancing rules may take traffic.
     pub fn protects(&self, service: &ServiceId) -> bool {
         !self.exposed.contains(service)
@@ -101,7 +111,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
                 .iter()
                 .filter(|case| !case.is_kept())
                 .for_each(|case| case.set_back(setback.clone()));
-            return Guard { is_unknown: true, ..Guard::default() };
+            return Guard::unknown();
         }
     };
     let group = compact::expand(&stored);
@@ -115,6 +125,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
     if form == Form::Part {
         claims.split_by_port();
     }
+    let denied = claims.entries.keys().copied().filter(|it| claims.is_denied(*it)).collect();
     let mut draft = Draft {
         round,
         cases,
@@ -123,7 +134,7 @@ pub(super) fn plan<'a>(round: &Round<'a>, cases: &[Case<'a>], pools: &Pools<'a>)
         stored: &stored,
         form,
         edits: Vec::new(),
-        guard: Guard::default(),
+        guard: Guard { denied, ..Guard::default() },
         changed: BTreeMap::new(),
         drifted: Vec::new(),
         touched: BTreeSet::new(),
