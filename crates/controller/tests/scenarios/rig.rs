@@ -391,6 +391,12 @@ impl Rig {
         items(ingress).filter_map(|it| it["ip"].as_str()).collect::<Vec<_>>().join(" ")
     }
 
+    /// The message of one of the Service's conditions.
+    pub fn condition(&self, name: &str, kind: &str) -> Option<String> {
+        let mut all = items(&self.services[name]["status"]["conditions"]);
+        all.find(|it| it["type"] == kind)?["message"].as_str().map(String::from)
+    }
+
     pub fn is_ready(&self, name: &str) -> bool {
         self.plan
             .services

@@ -34,8 +34,10 @@ impl<'a> Blame<'a> {
                 Some(Outcome::Ready(addresses)) => &addresses[..],
                 _ => &[],
             };
-            for address in service.reported.iter().chain(reached) {
-                by_address.entry(*address).or_default().insert(id);
+            for address in
+                service.reported.iter().chain(reached).copied().chain(service.wiped_addresses())
+            {
+                by_address.entry(address).or_default().insert(id);
             }
         }
         let machines = rehearsal.nodes().filter_map(|node| Some((node.machine()?, &*node.name)));

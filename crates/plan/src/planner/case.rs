@@ -27,7 +27,7 @@ pub struct Case<'a> {
     pub was_served: bool,
     /// The addresses that a failed write gave it, and that its holdings therefore leave out.
     unconfirmed: Vec<IpAddr>,
-    /// The addresses in its record that have not gone to anyone else since.
+    /// The addresses that its status has lost, and that have not gone to anyone else since.
     recorded: Vec<IpAddr>,
     drift: RefCell<BTreeSet<String>>,
     setback: RefCell<Option<Setback>>,
@@ -65,7 +65,7 @@ impl<'a> Case<'a> {
             is_paused: round.paused.contains(&service.id),
             was_served: service.was_served() && !round.memory.edited.contains(&service.id),
             unconfirmed: unconfirmed.remove(&service.id).unwrap_or_default(),
-            recorded: (service.recorded_addresses())
+            recorded: (service.wiped_addresses())
                 .filter(|it| !round.is_taken_by_another(*it))
                 .collect(),
             drift: RefCell::default(),
@@ -180,12 +180,14 @@ impl<'a> Case<'a> {
             Outcome::Ready(addresses) if !self.is_paused => addresses.clone(),
             _ => self.addresses(round).chain(self.former_addresses(round)).collect(),
         };
+        let footprint = &self.service.footprint;
+        let wants_entry = footprint.access.denies_others && footprint.floating_ip;
         // An entry that someone has deleted is about to come back.
-        let is_due = |address: IpAddr| {
-            self.service.footprint.access.denies_others
-                && self.addresses(round).any(|it| it == address)
+        let is_due = |address| wants_entry && self.addresses(round).any(|it| it == address);
+        let stays = |address| {
+            self.service.recorded_addresses().any(|it| it == address)
+                && (guard.is_unknown || is_due(address))
         };
-        let stays = |it: IpAddr| self.recorded.contains(&it) && (guard.is_unknown || is_due(it));
         let mut seen = BTreeSet::new();
         addresses.retain(|it| (guard.denies(*it) || stays(*it)) && seen.insert(*it));
         addresses

@@ -110,8 +110,9 @@ impl Service {
             }
         };
         let groups = Condition::listing(GROUPS, GROUPS_TEXT, &report.groups);
-        let guarded =
-            Condition::listing(GUARDED, GUARDED_TEXT, report.guarded.iter().take(MOST_GUARDED));
+        // Sorted, or another order of frontends would cost a write.
+        let guarded: BTreeSet<_> = report.guarded.iter().take(MOST_GUARDED).collect();
+        let guarded = Condition::listing(GUARDED, GUARDED_TEXT, guarded);
         [ready, applied, groups, guarded].into_iter().flatten().collect()
     }
 
@@ -132,6 +133,11 @@ impl Service {
     /// The addresses that it has or had, and that had a deny entry when its status was last written.
     pub(crate) fn recorded_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.listed(GUARDED, GUARDED_TEXT).filter_map(|it| it.parse().ok())
+    }
+
+    /// The record counts only while the status has no address. Else upstream may have moved the Service since.
+    pub fn wiped_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.recorded_addresses().filter(|_| self.reported.is_empty())
     }
 
     fn listed(&self, kind: &str, text: &str) -> impl Iterator<Item = &str> {
