@@ -1,6 +1,7 @@
 //! One bad Service spares the rest: finding who made Azure refuse a merged write, and setting it aside.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use azure::ResourceId;
@@ -9,6 +10,8 @@ use crate::ServiceId;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+/// Azure may be slow to free an address, so it is asked for this often.
+const TRIES_FOR_AN_ADDRESS: u32 = 3;
 
 /// The Services whose changes are left out of a resource's writes.
 #[derive(Clone, Debug, Default)]
@@ -134,6 +137,20 @@ impl Holds {
     /// Whether Azure has refused the Service's present settings for `resource` before.
     pub(crate) fn has_strike(&self, service: &ServiceId, resource: &ResourceId) -> bool {
         self.strike(service, resource).is_some()
+    }
+
+    /// Whether Azure keeps refusing the Service's change to `resource`, and names the address as it does.
+    pub(crate) fn blames_address(
+        &self,
+        service: &ServiceId,
+        resource: &ResourceId,
+        address: IpAddr,
+    ) -> bool {
+        self.strike(service, resource).is_some_and(|strike| {
+            let mut words = strike.why.split_whitespace();
+            strike.count >= TRIES_FOR_AN_ADDRESS
+                && words.any(|it| it.trim_matches([',', '.', '\'', '"']).parse() == Ok(address))
+        })
     }
 
     fn strike(&self, service: &ServiceId, resource: &ResourceId) -> Option<&Strike> {

@@ -388,3 +388,53 @@ async fn a_subnet_that_our_write_left_failed_is_written_again() {
         assert!(rig.is_ready("web") && state(&rig) == "Succeeded", "{:#?}", rig.summary());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_takes_another_private_address_when_a_machine_has_its_former_one() {
+    for is_pinned in [false, true] {
+        let mut rig = Rig::new().await;
+        rig.apply(service("stays", &[81], &[FIXED[0]]));
+        rig.apply(service("web", &[80], if is_pinned { &FIXED } else { &FIXED[..1] }));
+        rig.settle().await;
+        let (before, id) = (rig.address("web"), rig.id("web"));
+        for part in ["loadBalancingRules", "frontendIPConfigurations"] {
+            rig.edit("loadBalancers/kubernetes-internal", part, |all| {
+                all.retain(|it| !it["name"].as_str().unwrap().starts_with(id.as_str()));
+            });
+        }
+        let seat = json!({
+            "subnet": {"id": network_id("virtualNetworks/vnet/subnets/nodes")},
+            "privateIPAddress": before, "privateIPAllocationMethod": "Static",
+        });
+        let nic = json!({
+            "id": network_id("networkInterfaces/theirs"), "name": "theirs", "location": "eastus",
+            "properties": {"ipConfigurations": [{"name": "first", "properties": seat}]},
+        });
+        rig.sim.seed([nic]).unwrap();
+        rig.restart().await;
+        rig.run_for(20 * SECOND).await;
+        assert_eq!(rig.address("web"), before, "Azure may be slow to free it");
+        rig.run_for(60 * SECOND).await;
+        let has_moved = rig.is_ready("web") && rig.address("web") != before;
+        assert_eq!(has_moved, !is_pinned, "{:#?}", rig.summary());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_is_not_ready_while_a_write_closes_its_node_ports() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    let pin = (IPV4, "198.19.0.1");
+    rig.apply(service("older", &[80], &[]));
+    rig.settle().await;
+    rig.sim.inject(put(Effect::SlowOperation(5 * SECOND), "/loadBalancers/").times(1));
+    rig.apply(service("web", &[81], &[pin, NO_FLOAT]));
+    rig.run_for(3 * SECOND).await;
+    // The older one drafts the same frontend, so `web` waits and nothing claims its entries.
+    rig.sim.inject(put(Effect::SlowOperation(20 * SECOND), "/networkSecurityGroups/").times(1));
+    rig.apply(service("older", &[82], &[pin]));
+    assert!(rig.run_until(60 * SECOND, |rig| rig.is_ready("web")).await);
+    let node = rig.node_address("pool000000");
+    let is_closed = |rig: &Rig| !rig.openings().iter().any(|it| it.contains(&node));
+    assert!(!rig.run_until(60 * SECOND, is_closed).await, "{:#?}", rig.summary());
+}

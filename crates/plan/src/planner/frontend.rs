@@ -178,7 +178,11 @@ impl<'a> Usher<'_, 'a> {
                     || (balancer.id() != self.balancer
                         && seat.frontend.name.has_prefix(service.id.as_str()))
             };
-            !self.drafted.contains_key(&anchor) && anchor.holder(self.round).is_none_or(is_its)
+            // Only Azure's refusal shows that a machine has taken it since.
+            let is_lost =
+                || self.round.memory.holds.blames_address(&service.id, self.balancer, *address);
+            !self.drafted.contains_key(&anchor)
+                && anchor.holder(self.round).map_or_else(|| !is_lost(), is_its)
         })
     }
 

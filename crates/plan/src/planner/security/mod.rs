@@ -269,10 +269,12 @@ impl<'c, 'r, 'a> Draft<'c, 'r, 'a> {
             return Some(vec![case]);
         }
         let is_machine = claims.is_machine(address);
+        // One that only waits may be built before this write ends, and is not ready until then.
+        let is_affected = |case: &Case<'_>| !case.is_kept() || claims::is_ahead_of(rule, case);
         let on_machines = || {
             self.cases
                 .iter()
-                .filter(|case| !case.is_kept() && claims::may_target_nodes(case))
+                .filter(|case| claims::may_target_nodes(case) && is_affected(case))
                 .collect()
         };
         let mut traced = claims.traced.get(&address).cloned().unwrap_or_default();

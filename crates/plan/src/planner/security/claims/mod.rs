@@ -359,6 +359,13 @@ pub fn concerns(rule: &SecurityRule, case: &Case<'_>) -> bool {
         || opens_any(rule, &case.service.footprint.ports)
 }
 
+/// Whether a rule admits a port that the Service asks for and has yet to build.
+pub fn is_ahead_of(rule: &SecurityRule, case: &Case<'_>) -> bool {
+    !rule.properties.denies()
+        && opens_any(rule, &case.service.footprint.ports)
+        && !carries(rule, case)
+}
+
 fn opens_any(rule: &SecurityRule, ports: &[Port]) -> bool {
     ports.iter().any(|port| opens(rule, port.protocol, [Some(port.number), port.node_port]))
 }
