@@ -438,3 +438,20 @@ async fn a_service_is_not_ready_while_a_write_closes_its_node_ports() {
     let is_closed = |rig: &Rig| !rig.openings().iter().any(|it| it.contains(&node));
     assert!(!rig.run_until(60 * SECOND, is_closed).await, "{:#?}", rig.summary());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_goes_with_a_shared_frontend_though_someone_deleted_its_rule() {
+    let mut rig = Rig::new().await;
+    rig.sim.seed([own_ip("mine", "198.19.0.1")]).unwrap();
+    let pin = (IPV4, "198.19.0.1");
+    rig.apply(service("namesake", &[80], &[pin]));
+    rig.apply(service("web", &[81], &[pin]));
+    rig.settle().await;
+    rig.delete("namesake");
+    rig.settle().await;
+    rig.edit("loadBalancers/kubernetes", "loadBalancingRules", Vec::clear);
+    rig.apply(service("web", &[82], &[]));
+    rig.restart().await;
+    rig.settle().await;
+    assert_eq!(rig.openings(), [format!("Allow Internet > {}:82", rig.address("web"))]);
+}

@@ -117,15 +117,15 @@ impl<'a> Case<'a> {
         known.chain(self.unconfirmed.clone()).chain(self.recorded.clone())
     }
 
-    /// The addresses that a leaving Service is pinned to, on frontends that have no rule and no Service.
-    /// Those go with it, since it may have been their last user.
-    pub(super) fn inherited_addresses(&self, round: &Round<'_>) -> Vec<IpAddr> {
-        if !matches!(self.stance, Stance::Remove) {
-            return Vec::new();
-        }
+    /// The addresses that it has had or, if it is leaving, is pinned to, on frontends that have no rule and
+    /// no Service. Those go with it, since it may have been their last user.
+    pub(super) fn inherited_addresses(&self, round: &Round<'a>) -> Vec<IpAddr> {
         let footprint = &self.service.footprint;
+        let former = self.former_addresses(round).filter(|it| !footprint.additional.contains(it));
+        let former = former.flat_map(|it| Anchor::all_at(round, it));
         let pins = footprint.pinned_addresses.iter().flat_map(|it| Anchor::all_at(round, *it));
         let pins = pins.chain(footprint.pinned_ips.iter().cloned().map(Anchor::Ip));
+        let anchors = former.chain(pins.filter(|_| matches!(self.stance, Stance::Remove)));
         let is_abandoned = |(host, seat): &(&Balancer<'_>, &Seat<'_>)| {
             let namesake = ServiceId::in_name(&seat.frontend.name);
             namesake.is_some_and(|it| !round.cluster.services.contains_key(&it))
@@ -133,7 +133,7 @@ impl<'a> Case<'a> {
                 && seat.other_user.is_none()
                 && round.is_named_as_ours(host.id())
         };
-        let seats = pins.filter_map(|pin| pin.holder(round)).filter(is_abandoned);
+        let seats = anchors.filter_map(|it| it.holder(round)).filter(is_abandoned);
         seats.filter_map(|(_, seat)| public_ip::address_of(round, seat)).collect()
     }
 
