@@ -455,3 +455,19 @@ async fn an_entry_goes_with_a_shared_frontend_though_someone_deleted_its_rule() 
     rig.settle().await;
     assert_eq!(rig.openings(), [format!("Allow Internet > {}:82", rig.address("web"))]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leaving_service_opens_no_further_node_while_it_waits_for_a_read() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.settle().await;
+    let first = rig.node_address("pool000000");
+    rig.edit("networkSecurityGroups/nsg", "securityRules", |rules| {
+        rules[0]["properties"]["destinationAddressPrefixes"] = json!([first]);
+    });
+    rig.sim.inject(sim::Fault::new(Effect::SlowReply(20 * SECOND)).path("/privateLinkServices"));
+    rig.delete("web");
+    rig.restart().await;
+    assert!(!rig.run_until(60 * SECOND, |rig| rig.openings().len() > 1).await);
+    assert!(!rig.has("web"), "{:#?}", rig.summary());
+}

@@ -22,7 +22,7 @@ pub(super) enum Keeping {
     AsItIs,
     /// Reopen what was closed for a change that the load balancer then refused.
     Restore,
-    /// Azure refused its new entries, so it gets none.
+    /// It is leaving, or Azure refused its new entries, so it gets none.
     OnlyClose,
     /// Even what admits too much stays, since someone wants their edit to stand.
     Untouched,

@@ -98,6 +98,7 @@ impl<'r, 'a> Claims<'r, 'a> {
                 case.holdings.iter().any(|it| holds.has_strike(case.id(), it.balancer.id()));
             let mode = match () {
                 () if case.is_paused => Keeping::Untouched,
+                () if case.service.is_leaving() => Keeping::OnlyClose,
                 () if holds.leaves_out(case.id(), group) => Keeping::OnlyClose,
                 () if was_refused => Keeping::Restore,
                 () => Keeping::AsItIs,
