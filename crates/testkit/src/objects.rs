@@ -32,6 +32,10 @@ pub fn addresses(service: &Service) -> Vec<String> {
 }
 
 impl ApiServer {
+    /// Selects all Events but the API server's own. Its repair loops may warn of a Service that was just made.
+    pub const OTHERS_EVENTS: &str = "reportingComponent!=ipallocator-repair-controller,\
+        reportingComponent!=portallocator-repair-controller";
+
     /// Server-side apply of any built-in kind. An object of a namespaced kind must name its namespace.
     pub async fn apply(&self, manifest: Value) -> Result<DynamicObject> {
         let object: DynamicObject = serde_json::from_value(manifest)?;
@@ -124,8 +128,8 @@ impl ApiServer {
     /// The Service's Events, oldest first.
     pub async fn events(&self, service: &str) -> Result<Vec<Event>> {
         let (namespace, name) = split(service);
-        let about = ListParams::default()
-            .fields(&format!("involvedObject.kind=Service,involvedObject.name={name}"));
+        let about = format!("involvedObject.kind=Service,involvedObject.name={name}");
+        let about = ListParams::default().fields(&format!("{about},{}", Self::OTHERS_EVENTS));
         let mut events =
             Api::<Event>::namespaced(self.client(), namespace).list(&about).await?.items;
         // Timestamps are whole seconds. With etcd behind the server, resource versions count up.

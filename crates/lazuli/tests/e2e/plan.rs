@@ -53,21 +53,21 @@ fn save(folder: &Path, manifest: &Value) -> Result<String> {
 
 /// The version of every object of the kinds that the controller writes.
 async fn versions(world: &World) -> Result<Vec<String>> {
-    async fn of<K>(api: Api<K>) -> Result<Vec<String>>
+    async fn of<K>(api: Api<K>, fields: &str) -> Result<Vec<String>>
     where
         K: kube::Resource + Clone + std::fmt::Debug + for<'de> k8s_openapi::serde::Deserialize<'de>,
     {
-        let listed = api.list(&Default::default()).await?;
+        let listed = api.list(&kube::api::ListParams::default().fields(fields)).await?;
         let versions =
             listed.iter().map(|it| format!("{} {:?}", it.name_any(), it.resource_version()));
         Ok(versions.filter(|it| !it.starts_with("apiserver-")).collect())
     }
     let client = || world.api.client();
     Ok([
-        of(Api::<Service>::all(client())).await?,
-        of(Api::<Node>::all(client())).await?,
-        of(Api::<Lease>::all(client())).await?,
-        of(Api::<Event>::all(client())).await?,
+        of(Api::<Service>::all(client()), "").await?,
+        of(Api::<Node>::all(client()), "").await?,
+        of(Api::<Lease>::all(client()), "").await?,
+        of(Api::<Event>::all(client()), testkit::ApiServer::OTHERS_EVENTS).await?,
     ]
     .concat())
 }
