@@ -13,6 +13,8 @@ use crate::observed::View;
 
 pub struct Balancer<'a> {
     pub resource: &'a LoadBalancer,
+    /// Whether any frontend has no load-balancing rule.
+    pub has_idle_seat: bool,
     seats: Vec<Seat<'a>>,
     by_name: HashMap<&'a Name, usize>,
     by_ip: HashMap<&'a ResourceId, usize>,
@@ -77,6 +79,7 @@ impl<'a> Balancer<'a> {
         }
         Self {
             resource,
+            has_idle_seat: seats.iter().any(|seat| seat.rules.is_empty()),
             seats,
             by_name,
             by_ip: frontends()

@@ -120,6 +120,9 @@ impl<'a> Case<'a> {
     /// The addresses that it has had or, if it is leaving, is pinned to, on frontends that have no rule and
     /// no Service. Those go with it, since it may have been their last user.
     pub(super) fn inherited_addresses(&self, round: &Round<'a>) -> Vec<IpAddr> {
+        if !round.balancers.iter().any(|it| it.has_idle_seat) {
+            return Vec::new();
+        }
         let footprint = &self.service.footprint;
         let former = self.former_addresses(round).filter(|it| !footprint.additional.contains(it));
         let former = former.flat_map(|it| Anchor::all_at(round, it));

@@ -32,6 +32,10 @@ impl<'a> Draft<'_, 'a> {
 
         for case in self.cases {
             let holding = case.holding_on(self.id);
+            // Without a holding it could only have left a frontend that has no rules.
+            if holding.is_none() && !built.has_idle_seat {
+                continue;
+            }
             if !self.may_tidy(case) {
                 if holding.is_some() && !case.is_kept() {
                     case.wait("building it on its new load balancer");

@@ -2,6 +2,7 @@
 //! write to the load balancer does to them is not documented.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -33,10 +34,12 @@ pub(super) fn members<'a>(
     let mut missing: HashMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(demand.family)?, &*node.name))).collect();
     // A Node that shows no address just now has not left.
-    let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
-    let all = (!demand.is_local).then_some(round.cluster.nodes.values()).into_iter().flatten();
-    let as_is = all.filter(|node| node.membership == Membership::AsIs);
-    let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
+    let left_in = LazyCell::new(|| -> HashSet<&str> {
+        let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
+        let all = (!demand.is_local).then_some(round.cluster.nodes.values()).into_iter().flatten();
+        let as_is = all.filter(|node| node.membership == Membership::AsIs);
+        silent.chain(as_is).map(|node| &*node.name).collect()
+    });
     let stays = |(address, member): &(IpAddr, &PoolMember)| {
         missing.remove(address).is_some()
             || demand.kept.contains(address)
