@@ -1,6 +1,7 @@
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Child, InterfaceProperties, Link, List, Tags};
+use super::{Child, InterfaceProperties, Link, List, Rest, Tags};
 use crate::{Name, ResourceId};
 
 /// A Compute resource: only the fields in use, since a PUT merges.
@@ -11,12 +12,52 @@ pub struct Compute<P: Default> {
     pub name: Name,
     pub etag: Option<String>,
     #[serde(rename = "extendedLocation")]
-    pub extended_location: Option<serde_json::Value>,
+    pub extended_location: Option<Value>,
     pub location: String,
     pub zones: List<String>,
     pub sku: Option<super::Sku>,
     pub tags: Option<Tags>,
     pub properties: P,
+}
+
+/// The properties of a Compute resource that Lazuli changes in part.
+pub trait Writable: Default {
+    fn hardware_profile(&self) -> Option<&Value>;
+}
+
+impl<P: Writable> Compute<P> {
+    /// The body of a PUT that changes only these properties.
+    ///
+    /// Compute merges a PUT, but Resource Manager and Azure Policy first judge the body as if it
+    /// were the whole resource. It therefore repeats the place, the size and the tags as they were
+    /// read. Without the tags, a policy that adds one would also erase the others.
+    pub fn partial_put(&self, changes: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+        let mut properties: Rest =
+            changes.into_iter().map(|(name, it)| (name.into(), it)).collect();
+        let hardware = self.properties.hardware_profile().cloned();
+        properties.extend(hardware.map(|it| ("hardwareProfile".into(), it)));
+        // An instance has the tags of its scale set, and takes none of its own.
+        let tags = self.tags.as_ref().filter(|_| self.id.parent().is_none());
+        let fields = [
+            ("location", (!self.location.is_empty()).then(|| json!(self.location))),
+            ("extendedLocation", self.extended_location.clone()),
+            ("tags", tags.map(|tags| json!(tags))),
+            ("properties", (!properties.is_empty()).then(|| properties.into())),
+        ];
+        fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+impl Writable for VmProperties {
+    fn hardware_profile(&self) -> Option<&Value> {
+        self.hardware_profile.as_ref()
+    }
+}
+
+impl Writable for ScaleSetProperties {
+    fn hardware_profile(&self) -> Option<&Value> {
+        None
+    }
 }
 
 /// A plain VM, a member of a flexible scale set, or an instance of a uniform one.
@@ -37,7 +78,7 @@ pub struct VmProperties {
     #[serde(rename = "provisioningState")]
     pub state: Option<Name>,
     pub vm_id: Option<String>,
-    pub hardware_profile: Option<serde_json::Value>,
+    pub hardware_profile: Option<Value>,
     pub os_profile: Option<OsProfile>,
     pub storage_profile: Option<StorageProfile>,
     pub network_profile: Option<AttachedInterfaces>,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{InstanceView, Link, List, OsProfile, Sku, State, Tags};
+use super::{Compute, InstanceView, Link, List, OsProfile, Sku, State, Tags, Writable};
 use crate::{Name, ResourceId};
 
 pub const GIB: u64 = 1 << 30;
@@ -92,16 +92,7 @@ impl Disk {
 }
 
 /// A VM or scale set instance, seen as a holder of disks.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct DiskHost {
-    pub id: ResourceId,
-    pub etag: Option<String>,
-    pub location: String,
-    /// Instances of a uniform scale set only.
-    pub sku: Option<Sku>,
-    pub properties: DiskHostProperties,
-}
+pub type DiskHost = Compute<DiskHostProperties>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -109,17 +100,17 @@ pub struct DiskHostProperties {
     #[serde(rename = "provisioningState")]
     pub state: Option<Name>,
     pub vm_id: Option<String>,
-    pub hardware_profile: Option<HostHardware>,
+    pub hardware_profile: Option<serde_json::Value>,
     pub os_profile: Option<OsProfile>,
     pub storage_profile: Option<HostStorage>,
     /// Only in a read that asks for it.
     pub instance_view: Option<InstanceView>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct HostHardware {
-    pub vm_size: Option<Name>,
+impl Writable for DiskHostProperties {
+    fn hardware_profile(&self) -> Option<&serde_json::Value> {
+        self.hardware_profile.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -173,9 +164,9 @@ impl DiskHost {
         State::of(&self.properties.state)
     }
 
-    pub fn size(&self) -> Option<&Name> {
-        let own = self.properties.hardware_profile.as_ref().and_then(|it| it.vm_size.as_ref());
-        own.or(self.sku.as_ref().map(|sku| &sku.name))
+    pub fn size(&self) -> Option<Name> {
+        let own = self.properties.hardware_profile.as_ref().and_then(|it| it["vmSize"].as_str());
+        own.map(Name::from).or_else(|| self.sku.as_ref().map(|sku| sku.name.clone()))
     }
 
     pub fn computer_name(&self) -> Option<&Name> {

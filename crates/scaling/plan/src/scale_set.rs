@@ -18,7 +18,8 @@ pub struct Set {
     pub(super) capacity: Option<u32>,
     pub(super) shape: Shape,
     tier: Option<Name>,
-    extended_location: Option<Value>,
+    /// The body of a PUT that changes nothing.
+    unchanged: Value,
 }
 
 impl Set {
@@ -36,19 +37,16 @@ impl Set {
             capacity: capacity.and_then(|capacity| capacity.try_into().ok()),
             shape: Shape::of_set(set),
             tier,
-            extended_location: set.extended_location.clone(),
+            unchanged: set.partial_put([]),
         }
     }
 
     /// A PUT merges, so this leaves the model alone.
     pub fn resize_body(&self, capacity: u32) -> Value {
-        let sku = json!({"name": self.shape.size, "capacity": capacity});
-        let mut body = json!({"location": self.shape.location, "sku": sku});
+        let mut body = self.unchanged.clone();
+        body["sku"] = json!({"name": self.shape.size, "capacity": capacity});
         if let Some(tier) = &self.tier {
             body["sku"]["tier"] = json!(tier);
-        }
-        if let Some(edge_zone) = &self.extended_location {
-            body["extendedLocation"] = edge_zone.clone();
         }
         body
     }

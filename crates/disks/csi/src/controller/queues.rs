@@ -78,7 +78,7 @@ impl Shared {
             let mut has_advanced = false;
             match read {
                 Ok(Some(host)) => {
-                    let limit = host.size().and_then(|size| sizes.get(size)?.max_data_disks);
+                    let limit = host.size().and_then(|size| sizes.get(&size)?.max_data_disks);
                     let step = batch.next(&host, limit, now());
                     deliver(step.answers);
                     if let Some(body) = step.write {

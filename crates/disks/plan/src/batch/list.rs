@@ -76,12 +76,7 @@ impl List {
         Ok(())
     }
 
-    /// Compute merges a PUT, so it holds nothing but the list.
     pub fn body(self, host: &DiskHost) -> Value {
-        let mut body = json!({"properties": {"storageProfile": {"dataDisks": self.entries}}});
-        if host.id.parent().is_none() {
-            body["location"] = host.location.as_str().into();
-        }
-        body
+        host.partial_put([("storageProfile", json!({"dataDisks": self.entries}))])
     }
 }

@@ -172,15 +172,11 @@ impl<'a> Member<'a> {
                 if set.properties.is_flexible() {
                     template.rest.entry("networkApiVersion").or_insert(FLEXIBLE_NETWORK_API.into());
                 }
-                let properties = json!({"virtualMachineProfile": {"networkProfile": template}});
-                (&set.etag, json!({"location": set.location, "properties": properties}))
+                let model = json!({"networkProfile": template});
+                (&set.etag, set.partial_put([("virtualMachineProfile", model)]))
             }
             Self::Instance(vm) => {
-                let mut properties = json!({"networkProfileConfiguration": template});
-                if let Some(hardware) = &vm.properties.hardware_profile {
-                    properties["hardwareProfile"] = hardware.clone();
-                }
-                (&vm.etag, json!({"location": vm.location, "properties": properties}))
+                (&vm.etag, vm.partial_put([("networkProfileConfiguration", json!(template))]))
             }
             Self::Nic(built) => {
                 let mut nic = built.clone();

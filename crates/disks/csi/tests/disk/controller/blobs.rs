@@ -14,12 +14,7 @@ async fn a_blob_attaches_as_a_vhd_entry() {
         let (vm, namesake) = (compute_id("virtualMachines/plain-0"), BLOB.replace("vhds", "more"));
         assert_eq!(rig.attach(BLOB, "plain-0").await.unwrap(), 0);
         let entry = json!({"name": "data.vhd", "lun": 0, "createOption": "Attach", "caching": "ReadOnly", "vhd": {"uri": BLOB}});
-        assert_eq!(
-            rig.writes(),
-            [
-                json!({"location": "eastus", "properties": {"storageProfile": {"dataDisks": [entry]}}})
-            ]
-        );
+        assert_eq!(rig.writes(), [put_of(entry)]);
         assert_eq!(rig.attach(&namesake, "plain-0").await.unwrap(), 1);
         assert_eq!(rig.entries(&vm)[1]["name"], "data.vhd-1");
 

@@ -73,7 +73,7 @@ async fn a_failed_machine_is_repaired_and_a_disk_in_use_is_never_rolled_back() {
     rig.fail_writes("VMExtensionProvisioningError", "Cannot attach 'data'.", "", 1);
     refused(rig.attach(&disk, NODE).await, Code::Internal);
     assert_eq!(rig.attach(&disk, NODE).await.unwrap(), 2);
-    let list = json!({"properties": {"storageProfile": {"dataDisks": [entry(&disk, 2)]}}});
+    let list = put_of(entry(&disk, 2));
     assert_eq!(rig.writes(), [list.clone(), list]);
 }
 

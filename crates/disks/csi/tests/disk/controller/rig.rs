@@ -216,6 +216,13 @@ pub fn entry(disk: &str, lun: u64) -> Value {
     json!({"lun": lun, "createOption": "Attach", "managedDisk": {"id": disk}})
 }
 
+/// The whole body of the PUT that gives a machine this one data disk.
+pub fn put_of(entry: Value) -> Value {
+    json!({"location": "eastus", "properties": {
+        "hardwareProfile": {"vmSize": sim::cluster::SIZE}, "storageProfile": {"dataDisks": [entry]},
+    }})
+}
+
 pub fn set_entries(sim: &Sim, machine: &str, entries: Value) {
     assert!(sim.edit(machine, |vm| vm["properties"]["storageProfile"]["dataDisks"] = entries));
 }
