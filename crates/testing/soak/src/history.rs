@@ -108,7 +108,16 @@ impl History {
             let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();
             (step, Duration::from_millis(random.u64(..=longest)))
         });
-        Self { seed, sabotage: None, setting, steps: steps.collect() }
+        let mut steps: Vec<_> = steps.collect();
+        // Azure has no private link services for pools of addresses.
+        if setting.pools_by_address || steps.iter().any(|it| matches!(it.0, Step::MigratePools)) {
+            for (step, _) in &mut steps {
+                if let Step::Apply(_, ask) = step {
+                    ask.has_private_link = false;
+                }
+            }
+        }
+        Self { seed, sabotage: None, setting, steps }
     }
 
     /// Drops every step that the first violation does not need.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use azure::config::Sku;
 use azure::model::{
-    self, BalancerProperties, Child, LoadBalancer, Pool, Probe, ProbeProperties, Rule,
+    self, BalancerProperties, Child, LoadBalancer, Pool, PoolMember, Probe, ProbeProperties, Rule,
     RuleProperties, State,
 };
 use azure::{Name, ResourceId, Scope};
@@ -134,12 +134,19 @@ fn sendable(observed: &LoadBalancer) -> LoadBalancer {
         if pool.properties.members.is_empty() {
             continue;
         }
-        pool.properties.members.edit().retain_mut(|member| {
-            member.rest.retain(|field, _| !matches!(field.as_str(), "id" | "etag" | "type"));
+        let members = pool.properties.members.edit();
+        let is_written = |member: &PoolMember| {
             let state = member.properties.rest.get("adminState").and_then(|it| it.as_str());
             member.properties.address.is_some()
                 || state.is_some_and(|it| !it.eq_ignore_ascii_case("None"))
-        });
+        };
+        // Azure may take a list with only some of the NICs for a change of members.
+        if !members.iter().any(is_written) {
+            members.clear();
+        }
+        for member in members {
+            member.rest.retain(|field, _| !matches!(field.as_str(), "id" | "etag" | "type"));
+        }
     }
     body
 }

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::findings::Differ;
 use super::machines::{MachineEdits, read_members, read_models};
 use crate::adopt::backend_port;
-use crate::assign::{Assignment, Intent, Target};
+use crate::assign::{Assignment, Intent, Target, read_private_links};
 use crate::node::Node;
 use crate::observe::{ObservedBalancer, ObservedRule};
 use crate::parse::Ports;
@@ -177,6 +177,9 @@ impl<'a> Filler<'_, '_, 'a> {
         let (pool, config) = (self.pool, self.differ.input.config);
         let has_addresses = self.listed().next().is_some();
         let has_nics = !self.observed.properties.interfaces.is_empty();
+        if has_nics && !has_addresses {
+            self.check_no_private_link()?;
+        }
         let view = &mut *self.differ.view;
         read_models(view).ok();
         read_members(view, self.observed)?;
@@ -245,6 +248,25 @@ impl<'a> Filler<'_, '_, 'a> {
                     pools.insert(pool.id.clone());
                 }
             }
+        })
+    }
+
+    /// Azure refuses addresses to a load balancer with a private link service, so its NICs must stay.
+    fn check_no_private_link(&mut self) -> Step<()> {
+        for user in &self.pool.users {
+            read_private_links(self.differ.view, self.differ.services[*user].observed)?;
+        }
+        let links = self.differ.input.network.private_links.iter().map(|it| it.resource);
+        let mut own = links.filter(|link| {
+            link.properties.frontends.iter().any(|it| it.id.is_inside(self.balancer.id()))
+        });
+        own.next().map_or(Ok(()), |link| {
+            refuse(format!(
+                "{} keeps its NICs, and Nodes neither join nor leave it: Azure has no pools of \
+                 addresses beside {}",
+                self.pool.id.short(),
+                link.id.short()
+            ))
         })
     }
 

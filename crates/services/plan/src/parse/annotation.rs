@@ -162,7 +162,7 @@ annotations! {
     }
     "Private Link" {
         LINK: bool = "azure-pls-create" or "false",
-            "A private link service on the IPv4 frontend. The Service must be internal or have floating IP off. It is deleted with the frontend, not with this annotation.";
+            "A private link service on the IPv4 frontend. The Service must be internal or have floating IP off, and the pools must be of NICs. It is deleted with the frontend, not with this annotation.";
         LINK_NAME: Name = "azure-pls-name",
             "Its name, instead of `pls-{frontend}`. It cannot change later.";
         LINK_GROUP: Name = "azure-pls-resource-group",

@@ -154,10 +154,13 @@ impl Listeners<'_, '_> {
         }
         let number = number.filter(|number| *number != 0);
         if number.is_none() {
-            let chosen = quoted(chosen);
-            self.reader.reject(format!(
-                "{key}: {chosen} is neither a port number nor the name of a Service port"
-            ));
+            self.reader.reject(match chosen.parse::<i64>() {
+                Ok(port) => format!("{key}: port {port} is out of range; it must be 1 to 65535"),
+                Err(_) => format!(
+                    "{key}: {} is neither a port number nor the name of a Service port",
+                    quoted(chosen)
+                ),
+            });
         }
         number
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use azure::config::PoolType;
 use azure::model::{
     IpConfiguration, IpConfigurationProperties, Link, List, PrivateLink, Subnet, Subscriptions,
 };
@@ -59,6 +60,14 @@ fn render_one<'a>(
     let mut wanted = match observed {
         Some(link) if !is_owner(key, desired, link)? => return Ok(None),
         Some(link) => link.resource.clone(),
+        // Azure takes one while the pools are empty, and then refuses every address for them.
+        None if input.config.pool_type == PoolType::NodeIp => {
+            return refuse(format!(
+                "{}: Azure has no private link services for pools of addresses; \
+                 loadBalancerBackendPoolConfigurationType must be nodeIPConfiguration",
+                LINK.key()
+            ));
+        }
         None => {
             let name = desired.name.clone().unwrap_or_else(|| format!("pls-{frontend}").into());
             let (id, scope) =
