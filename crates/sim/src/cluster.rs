@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use serde_json::{Value, json};
 
 use crate::agent_pools::{self, Pool};
+use crate::json::Json;
 
 pub const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 pub const GROUP: &str = "rg";
@@ -56,6 +57,7 @@ pub fn cloud_config(endpoint: &str) -> Value {
 pub struct Cluster {
     sets: Vec<Set>,
     dual_stack: bool,
+    edge_zone: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -129,6 +131,12 @@ impl Cluster {
         Self { dual_stack: true, ..self }
     }
 
+    /// Puts the machines into an edge zone, which has no availability zones.
+    #[must_use]
+    pub fn edge_zone(self, name: &str) -> Self {
+        Self { edge_zone: Some(name.into()), ..self }
+    }
+
     pub fn resources(&self) -> Vec<Value> {
         let mut resources = network();
         resources.extend(self.sets.iter().map(|set| self.set_resource(set)));
@@ -141,6 +149,9 @@ impl Cluster {
         }
         if let pools @ [_, ..] = &self.pools()[..] {
             resources.extend(agent_pools::resources(pools));
+        }
+        if let Some(zone) = &self.edge_zone {
+            resources.iter_mut().for_each(|resource| move_to_edge_zone(resource, zone));
         }
         resources
     }
@@ -335,6 +346,15 @@ pub(crate) fn computer_name(prefix: &str, instance: u64) -> String {
 
 fn resource(id: String, properties: Value) -> Value {
     json!({"name": id.rsplit('/').next(), "id": id, "location": LOCATION, "properties": properties})
+}
+
+fn move_to_edge_zone(resource: &mut Value, zone: &str) {
+    const TYPES: [&str; 4] =
+        ["virtualMachines", "virtualMachineScaleSets", "networkInterfaces", "virtualNetworks"];
+    resource.unset("zones");
+    if resource.id().is_some_and(|id| id == id.top() && TYPES.contains(&id.collection().name())) {
+        resource.set("extendedLocation", json!({"name": zone, "type": "EdgeZone"}));
+    }
 }
 
 fn network() -> Vec<Value> {

@@ -22,7 +22,9 @@ mod json;
 mod login;
 mod migration;
 mod operations;
+mod outbound;
 mod permissions;
+mod policy;
 mod providers;
 mod reads;
 mod render;
@@ -153,6 +155,12 @@ impl Sim {
     /// A resource or child as GET shows it, a machine with its instance view.
     pub fn get(&self, id: &str) -> Option<Value> {
         self.lock().shown(&Id::new(id))
+    }
+
+    /// Whether a VM or instance can reach the Internet over IPv4, or `None` if it does not exist.
+    pub fn has_outbound_access(&self, machine: &str) -> Option<bool> {
+        let azure = self.lock();
+        outbound::has_access(&azure.store, &azure.settings, &Id::new(machine))
     }
 
     /// Every resource as [`Sim::get`] shows it, ordered by ID. To stay cheap it lists a pool's NIC members only once.

@@ -10,7 +10,7 @@ use crate::json::{Json, reference};
 use crate::operations::{Pace, Work};
 use crate::store::{SUCCEEDED, Store, UPDATING};
 use crate::types::load_balancer::{self, POOLS};
-use crate::types::{self, checks, membership, pools};
+use crate::types::{self, checks, membership, pools, private_link_service};
 use crate::{Leftovers, Settings};
 
 impl Azure {
@@ -31,6 +31,7 @@ impl Azure {
                 "Load balancer {id} is not of the Standard SKU."
             );
         }
+        private_link_service::check_none_on(&self.store, &body)?;
         let pools: Vec<_> = match sent["pools"].items() {
             [] => body.prop(POOLS).ids(),
             names => names.iter().map(|name| id.child(POOLS, name.text())).collect(),

@@ -8,7 +8,7 @@ use crate::exchange::{Outcome, Refusal, Reply, Request};
 use crate::id::Id;
 use crate::json::Json;
 use crate::store::Store;
-use crate::types::{self, Style, pools};
+use crate::types::{self, Style, nic_members};
 use crate::{groups, render};
 
 const CURSOR: &str = "$skiptoken";
@@ -40,7 +40,7 @@ impl Azure {
     pub fn shown(&self, id: &Id) -> Option<Value> {
         let mut body = render::get(&self.store, id)?;
         if self.settings.lists_nics_twice {
-            pools::list_nics_again(id, &mut body);
+            nic_members::show(id, &mut body);
         }
         Some(body)
     }
@@ -66,7 +66,7 @@ impl Azure {
             .find(&owner)
             .ok_or_else(|| not_found(store, if is_view.is_some() { &owner } else { path }))?;
         if let Some(view) = is_view {
-            return Ok(Reply::ok(render::resource(store, entry).prop(view).clone()));
+            return kind.view(store, entry, view, request).map(Reply::ok);
         }
         let ids = match kind.child_collection(path.name()) {
             Some(collection) => body.prop(collection).ids(),

@@ -24,6 +24,18 @@ pub struct Settings {
     pub members_move_etag: bool,
     /// The tags that a modify policy adds or rewrites on every PUT and PATCH of a top-level resource.
     pub policy_tags: BTreeMap<String, String>,
+    /// The tags without which a policy denies the write of a top-level resource.
+    pub required_tags: Vec<String>,
+    /// The only sizes with which a policy admits the write of a VM. With `None` there is no such policy.
+    pub allowed_sizes: Option<Vec<String>>,
+    /// Whether Network also honours the conditions that it is not known to.
+    pub honours_all_conditions: bool,
+    /// Whether a data disk on a VM of a flexible scale set defaults to `deleteOption: Delete`.
+    pub flexible_sets_delete_disks: bool,
+    /// Whether a PUT that lists some of a pool's NIC members must list all.
+    pub refuses_partial_nic_lists: bool,
+    /// Whether a machine keeps default outbound access in a public Standard pool that no rule translates for.
+    pub public_pools_keep_default_outbound: bool,
     /// Whether a pool lists its NIC members in `loadBalancerBackendAddresses` too.
     pub lists_nics_twice: bool,
     /// How long `migrateToIpBased` keeps the load balancer busy and the caller waiting.
@@ -56,6 +68,12 @@ impl Default for Settings {
             supersede: false,
             members_move_etag: false,
             policy_tags: BTreeMap::new(),
+            required_tags: Vec::new(),
+            allowed_sizes: None,
+            honours_all_conditions: true,
+            flexible_sets_delete_disks: true,
+            refuses_partial_nic_lists: true,
+            public_pools_keep_default_outbound: false,
             lists_nics_twice: true,
             migration_duration: Duration::ZERO,
             migration_leftovers: Leftovers::None,

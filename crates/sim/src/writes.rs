@@ -10,8 +10,8 @@ use crate::json::Json;
 use crate::operations::Work;
 use crate::reads::not_found;
 use crate::store::{CREATING, DELETING, Entry, SUCCEEDED, UPDATING};
-use crate::types::{self, Change, Form, ResourceType, Style, Write, checks};
-use crate::{Settings, groups, render};
+use crate::types::{self, Change, Form, ResourceType, Style, Write, checks, private_link_service};
+use crate::{groups, policy, render};
 
 /// A write that has passed every check and is running, or has already ended.
 struct Accepted {
@@ -70,8 +70,11 @@ impl Azure {
         };
         self.check_access(request, &id, true)?;
         checks::tags(&sent, &self.settings.limits)?;
-        if !patches && id == id.top() {
+        let is_top_level = id == id.top();
+        if is_top_level && !patches {
             sent.set("location", checks::location(&id, &sent, old.map(|entry| &entry.body))?);
+            old.map(|old| checks::edge_zone(&id, &sent, &old.body)).transpose()?;
+            policy::enforce(&self.settings, &id, &mut sent)?;
         }
         let mut body = match old {
             Some(old) if patches || matches!(kind.style(), Style::Compute | Style::Disk) => {
@@ -79,8 +82,8 @@ impl Azure {
             }
             _ => sent,
         };
-        if id == id.top() {
-            apply_tag_policy(&self.settings, &mut body);
+        if is_top_level && patches {
+            policy::enforce(&self.settings, &id, &mut body)?;
         }
         let creates = old.is_none();
         let accepted = self.accept(request, &id, body, false)?;
@@ -230,7 +233,9 @@ impl Azure {
     /// Checks the request's conditions against the resource `id`, and that no operation locks it.
     fn check_access(&self, request: &Request, id: &Id, target_exists: bool) -> Outcome {
         let entry = self.store.get(id);
-        check_conditions(request, entry.filter(|_| target_exists))?;
+        if self.settings.honours_all_conditions || !has_unconfirmed_condition(request) {
+            check_conditions(request, entry.filter(|_| target_exists))?;
+        }
         let Some(entry) = entry else { return Ok(()) };
         let Some(pending) = &entry.pending else { return Ok(()) };
         // Compute lets a delete overtake anything.
@@ -260,15 +265,6 @@ impl Azure {
     }
 }
 
-/// A tag's name matches in any case, and keeps the spelling that was sent.
-fn apply_tag_policy(settings: &Settings, body: &mut Value) {
-    for (name, value) in &settings.policy_tags {
-        let mut sent = body["tags"].as_object().into_iter().flat_map(|tags| tags.keys());
-        let name = sent.find(|sent| sent.eq_ignore_ascii_case(name)).unwrap_or(name).clone();
-        body.slot("tags").set(&name, value.as_str());
-    }
-}
-
 /// Compute overlays what was sent; a Network PATCH takes only tags. Tags are always replaced as a whole.
 fn merged(kind: &dyn ResourceType, old: &Value, mut sent: Value) -> Value {
     let mut body = old.clone();
@@ -279,6 +275,16 @@ fn merged(kind: &dyn ResourceType, old: &Value, mut sent: Value) -> Value {
         body.merge(sent);
     }
     body
+}
+
+/// Network is known to honour only `If-Match` on the PUT of a whole resource, and not for a private link service.
+fn has_unconfirmed_condition(request: &Request) -> bool {
+    let (path, kind) = (&request.path, types::of(&request.path.top()));
+    let is_confirmed = request.method == Method::PUT
+        && request.header("if-match").is_some()
+        && *path == path.top()
+        && kind.name() != private_link_service::TYPE;
+    kind.style() == Style::Network && !is_confirmed
 }
 
 fn check_conditions(request: &Request, entry: Option<&Entry>) -> Outcome {

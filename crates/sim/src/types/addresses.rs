@@ -68,6 +68,19 @@ pub fn free_in_subnet(store: &Store, id: &Id, ipv6: bool) -> impl Iterator<Item 
     networks(subnet, ipv6).filter_map(usable).flat_map(move |span| free(store, id, span))
 }
 
+/// The answer of `CheckIPAddressAvailability`, or `None` if the address is outside the subnet.
+pub fn availability(store: &Store, id: &Id, subnet: &Value, address: IpAddr) -> Option<Value> {
+    let network = networks(subnet, address.is_ipv6()).find(|it| it.contains(&address))?;
+    let is_reserved = !usable(network).is_some_and(|span| span.contains(&address));
+    let is_free = !is_reserved && !store.index.addresses(id).contains_key(&address);
+    let mut answer = json!({"available": is_free, "isPlatformReserved": is_reserved});
+    if !is_free {
+        let others = free_in_subnet(store, id, address.is_ipv6()).take(5);
+        answer.set("availableIPAddresses", json!(others.collect::<Vec<_>>()));
+    }
+    Some(answer)
+}
+
 pub fn is_ipv6(configuration: &Value) -> bool {
     configuration.prop("privateIPAddressVersion").is("IPv6")
 }

@@ -96,6 +96,16 @@ pub fn location(id: &Id, sent: &Value, old: Option<&Value>) -> Outcome<String> {
     }
 }
 
+/// A PUT of a resource in an edge zone must name that zone, and no resource can move into one.
+pub fn edge_zone(id: &Id, sent: &Value, old: &Value) -> Outcome {
+    let zone = old["extendedLocation"]["name"].text();
+    if sent["extendedLocation"]["name"].is(zone) {
+        return Ok(());
+    }
+    let message = format!("Resource {id} already exists, with the extended location '{zone}'.");
+    Err(Refusal::new(409, "InvalidExtendedLocation", message))
+}
+
 /// Checks that the children are objects with valid, distinct names, and gives them their IDs and types.
 pub fn structure(kind: &dyn ResourceType, id: &Id, body: &mut Value) -> Outcome {
     let has_properties =

@@ -9,7 +9,8 @@ use crate::index::Holds;
 use crate::json::Json;
 use crate::store::Store;
 
-pub const VERSION: &str = "2018-10-01";
+/// What cloud-provider-azure sends to Azure Stack Hub. To Azure it sends 2018-10-01.
+pub const VERSION: &str = "2018-11-01";
 
 pub fn is_set_wide_list(path: &Id) -> bool {
     ["networkInterfaces", "publicIPAddresses"]

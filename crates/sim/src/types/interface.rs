@@ -60,7 +60,7 @@ impl ResourceType for Interface {
             body.fill(&details());
         }
         if let Some(group) = body.prop("networkSecurityGroup").id() {
-            write.resolve(id, &group, security_group::TYPE)?;
+            write.resolve_ready(id, &group, security_group::TYPE)?;
         }
         let configurations = body.items_at(&["properties", CONFIGURATIONS]);
         let alone = configurations.len() == 1;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::load_balancer_rules::{self, REFERENCES};
 use super::{
     BackReference, Change, Form, ResourceType, Write, addresses, checks, children, membership,
-    pools,
+    nic_members, pools,
 };
 use crate::Settings;
 use crate::exchange::{Outcome, Reply, Request, refuse};
@@ -163,6 +163,9 @@ impl ResourceType for LoadBalancer {
     fn referrer_changed(&self, store: &mut Store, settings: &Settings, link: &Link) {
         if settings.members_move_etag && membership::ROLES.contains(&link.role) {
             store.touch(&link.target.top());
+        }
+        if pools::MACHINES.contains(&link.role) {
+            nic_members::forget_leaver(store, link);
         }
     }
 

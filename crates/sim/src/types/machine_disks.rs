@@ -61,10 +61,11 @@ pub fn accept(write: &Write, machine: &mut Value) -> Outcome {
     }
     check_count(write, machine)?;
     let is_flexible = machine.prop("virtualMachineScaleSet").id().is_some();
+    let deletes = is_flexible && write.settings.flexible_sets_delete_disks;
     for entry in machine.items_at(&DATA_DISKS) {
         let disk = entry[MANAGED].id().and_then(|disk| write.store.get(&disk));
-        // Azure's FAQ gives flexible scale sets the default `Delete`, which a shared disk cannot have.
-        let is_owned = is_flexible && disk.is_some_and(|disk| disk::shares(&disk.body) == 1);
+        // A shared disk cannot have `Delete`.
+        let is_owned = deletes && disk.is_some_and(|disk| disk::shares(&disk.body) == 1);
         let option = if is_owned { "Delete" } else { "Detach" };
         entry.fill(&json!({"caching": "None", "deleteOption": option, "toBeDetached": false}));
         if let Some(disk) = disk {

@@ -7,14 +7,15 @@ pub mod checks;
 pub mod deployment;
 mod disk;
 mod instance_network;
-mod interface;
+pub mod interface;
 pub mod load_balancer;
-mod load_balancer_rules;
+pub mod load_balancer_rules;
 mod machine;
 mod machine_disks;
 pub mod membership;
+pub mod nic_members;
 pub mod pools;
-mod private_link_service;
+pub mod private_link_service;
 mod public_ip;
 mod public_ip_prefix;
 mod route_table;
@@ -23,7 +24,7 @@ mod scale_set_instance;
 pub mod scaling;
 mod security_group;
 pub mod storage_account;
-mod virtual_machine;
+pub mod virtual_machine;
 mod virtual_network;
 
 use std::time::Duration;
@@ -152,9 +153,14 @@ pub trait ResourceType: Sync {
         &[]
     }
 
-    /// The fields of `properties` that can be read at a path of their own.
+    /// What can be read at a path below the resource and is no child.
     fn views(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// Answers the GET of a view, which is a field of `properties` unless the type says otherwise.
+    fn view(&self, store: &Store, entry: &Entry, name: &str, _request: &Request) -> Outcome<Value> {
+        Ok(crate::render::resource(store, entry).prop(name).clone())
     }
 
     fn back_references(&self) -> &'static [BackReference] {

@@ -1,25 +1,27 @@
 //! Backend pools, from the load balancer's side.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::load_balancer::{self, POOLS, RULES};
 use super::load_balancer_rules::{FRONTEND, pools_of};
-use super::{Write, checks, children, membership, virtual_network};
+use super::{
+    Write, checks, children, membership, nic_members, private_link_service, virtual_network,
+};
 use crate::Limits;
 use crate::exchange::{Outcome, refuse};
 use crate::id::Id;
 use crate::index::Role;
 use crate::json::Json;
-use crate::store::{FAILED, Store};
+use crate::store::{DELETING, FAILED, Store};
 
 pub const ADDRESSES: &str = "loadBalancerBackendAddresses";
 pub const NIC_BASED_ONLY: &str = "ModificationOfNICIpConfigBackendPoolNotSupported";
 pub const CONFIGURATIONS: &str = "backendIPConfigurations";
-const NIC: &str = "networkInterfaceIPConfiguration";
+pub const ADMIN_STATE: &str = "adminState";
+pub const NIC: &str = "networkInterfaceIPConfiguration";
 pub const POOL_TYPE: &str = "Microsoft.Network/loadBalancers/backendAddressPools";
 pub const MACHINES: [Role; 2] = [Role::NicMember, Role::InstanceMember];
 
@@ -32,60 +34,16 @@ pub fn is_by_address(pool: &Value) -> bool {
     ip_members(pool).next().is_some()
 }
 
+/// Whether any pool of a load balancer has members by address.
+pub fn has_addresses(balancer: &Value) -> bool {
+    balancer.prop(POOLS).items().iter().any(is_by_address)
+}
+
 /// Instances that a migration left naming the pool are not counted beside their addresses.
 pub fn size(store: &Store, id: &Id, pool: &Value) -> usize {
     match ip_members(pool).count() {
         0 => MACHINES.iter().map(|role| store.index.referrers(id, *role).len()).sum(),
         addresses => addresses,
-    }
-}
-
-/// Adds the second list of NIC members to a shown load balancer or pool. Other resources stay as they are.
-pub fn list_nics_again(id: &Id, body: &mut Value) {
-    let type_name = id.type_name();
-    if type_name.eq_ignore_ascii_case(load_balancer::TYPE) {
-        body.items_at(&["properties", POOLS]).iter_mut().for_each(list_nics_of);
-    } else if type_name.eq_ignore_ascii_case(POOL_TYPE) {
-        list_nics_of(body);
-    }
-}
-
-fn list_nics_of(pool: &mut Value) {
-    let nics = pool.prop(CONFIGURATIONS).items();
-    if nics.is_empty() || is_by_address(pool) {
-        return;
-    }
-    let member = |nic: &Value| {
-        let name = member_name(nic["id"].text());
-        json!({
-            "name": name,
-            "id": format!("{}/{ADDRESSES}/{name}", pool["id"].text()),
-            "etag": pool["etag"],
-            "type": format!("{POOL_TYPE}/{ADDRESSES}"),
-            "properties": {"provisioningState": pool.prop("provisioningState"), NIC: nic},
-        })
-    };
-    let members: Value = nics.iter().map(member).collect();
-    pool.props().set(ADDRESSES, members);
-}
-
-/// A GUID that follows from the IP configuration's ID, so that every read gives the same.
-fn member_name(configuration: &str) -> String {
-    let mut hasher = DefaultHasher::new();
-    configuration.hash(&mut hasher);
-    crate::store::as_guid(fastrand::Rng::with_seed(hasher.finish()).u128(..))
-}
-
-/// NIC members follow from the NICs, so those that were sent back are not stored.
-fn drop_nic_members(pool: &mut Value, old: Option<&Value>) {
-    let kept: Vec<_> = ip_members(pool).cloned().collect();
-    if kept.len() == pool.prop(ADDRESSES).items().len() {
-        return;
-    }
-    if kept.is_empty() && old.is_none_or(|old| old.prop(ADDRESSES).is_null()) {
-        pool.props().unset(ADDRESSES);
-    } else {
-        pool.props().set(ADDRESSES, kept);
     }
 }
 
@@ -96,7 +54,12 @@ pub fn accept(write: &Write, body: &mut Value) -> Outcome {
         pool.props().shrink(&["virtualNetwork"]);
         let old = write.old_body().prop(POOLS).named(id.name());
         check_addresses(write, &id, pool, old, basic)?;
-        drop_nic_members(pool, old);
+        for member in pool.items_at(&["properties", ADDRESSES]) {
+            if !member.prop(ADMIN_STATE).is_null() {
+                checks::word(member, ADMIN_STATE, &["Up", "Down", "None"])?;
+            }
+        }
+        nic_members::accept(write, &id, pool, old)?;
         for nic in write
             .store
             .index
@@ -104,10 +67,13 @@ pub fn accept(write: &Write, body: &mut Value) -> Outcome {
             .values()
             .filter_map(|nic| write.store.get(nic))
         {
-            if nic.state == FAILED {
+            if nic.state == FAILED || nic.state == DELETING {
                 super::check_ready(&id, nic)?;
             }
         }
+    }
+    if has_addresses(body) {
+        private_link_service::check_none_on(write.store, body)?;
     }
     check_load(write.store, &write.settings.limits, body, &BTreeMap::new())?;
     membership::check_members_of(write, body)
@@ -121,13 +87,10 @@ fn check_addresses(
     basic: bool,
 ) -> Outcome {
     let index = &write.store.index;
-    let mut named = pool.prop(ADDRESSES).items().iter().filter_map(|member| member.prop(NIC).id());
-    let adds_nic =
-        named.any(|nic| MACHINES.iter().all(|role| !index.referrers(id, *role).contains_key(&nic)));
     let by_address = is_by_address(pool);
     // A migrated pool takes addresses although instances may still name it.
     let changes_kind = by_address && !old.is_some_and(is_by_address);
-    if adds_nic || (changes_kind && index.first_referrer(id, &MACHINES).is_some()) {
+    if changes_kind && index.first_referrer(id, &MACHINES).is_some() {
         refuse!(
             NIC_BASED_ONLY,
             "Pool {id} is NIC-based: its members change only through their NICs."

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::interface::{self, CONFIGURATIONS};
-use super::{ResourceType, Write, addresses, checks, children, load_balancer};
-use crate::exchange::{Outcome, refuse};
+use super::{ResourceType, Write, addresses, checks, children, load_balancer, pools};
+use crate::exchange::{Outcome, Refusal, refuse};
 use crate::id::Id;
 use crate::index::{Holds, Role};
 use crate::json::{Json, reference};
@@ -13,11 +13,30 @@ use crate::store::{Entry, Store};
 const FRONTENDS: &str = "loadBalancerFrontendIpConfigurations";
 const CONNECTIONS: &str = "privateEndpointConnections";
 
+pub const TYPE: &str = "Microsoft.Network/privateLinkServices";
+
+/// Refuses members by address for a load balancer that has a private link service.
+pub fn check_none_on(store: &Store, balancer: &Value) -> Outcome {
+    let mut frontends = children(balancer, load_balancer::FRONTENDS);
+    if frontends.any(|(id, _)| !store.index.referrers(&id, Role::PrivateLinkService).is_empty()) {
+        return Err(needs_nics(balancer));
+    }
+    Ok(())
+}
+
+fn needs_nics(balancer: &Value) -> Refusal {
+    let id = balancer["id"].text();
+    let message = format!(
+        "Load balancer {id} cannot have both a private link service and members by address."
+    );
+    Refusal::network(400, "PrivateLinkServiceIsNotSupportedForIPBasedLoadBalancer", message)
+}
+
 pub struct PrivateLinkService;
 
 impl ResourceType for PrivateLinkService {
     fn name(&self) -> &'static str {
-        "Microsoft.Network/privateLinkServices"
+        TYPE
     }
 
     fn children(&self) -> &'static [&'static str] {
@@ -89,6 +108,9 @@ fn check_frontends(write: &Write, body: &Value) -> Outcome {
                 "Service {id} uses Basic load balancer {}.",
                 balancer.id
             );
+        }
+        if pools::has_addresses(&balancer.body) {
+            return Err(needs_nics(&balancer.body));
         }
         if let Some(other) = write
             .store

@@ -204,7 +204,7 @@ fn create(store: &mut Store, set_id: &Id, set: &Value, number: u64, timestamp: &
     }
 
     let mut body = json!({"id": id.as_str(), "name": name, "type": id.type_name(), "location": set["location"]});
-    body.copy_from(set, &["tags"]);
+    body.copy_from(set, if flexible { &["tags", "extendedLocation"] } else { &["tags"] });
     body.props().copy_from(model, &["osProfile", "storageProfile"]);
     body.props().slot("osProfile").unset("computerNamePrefix");
     body.props().fill(&json!({

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{BackReference, ResourceType, Write, addresses, children, route_table, security_group};
-use crate::exchange::{Outcome, Refusal, refuse};
+use crate::exchange::{Outcome, Refusal, Request, refuse};
 use crate::id::Id;
 use crate::index::{Holds, Role};
 use crate::json::Json;
@@ -30,6 +30,27 @@ impl ResourceType for VirtualNetwork {
 
     fn writable_children(&self) -> &'static [&'static str] {
         &[SUBNETS]
+    }
+
+    fn views(&self) -> &'static [&'static str] {
+        &["CheckIPAddressAvailability"]
+    }
+
+    fn view(&self, store: &Store, entry: &Entry, _name: &str, request: &Request) -> Outcome<Value> {
+        let text = request.query.get("ipAddress").unwrap_or_default();
+        let Ok(address) = text.parse() else {
+            refuse!("InvalidIPAddressFormat", "'{text}' is not an IP address.");
+        };
+        let mut subnets = children(&entry.body, SUBNETS);
+        match subnets.find_map(|(id, subnet)| addresses::availability(store, &id, subnet, address))
+        {
+            Some(availability) => Ok(availability),
+            None => refuse!(
+                "PrivateIPAddressNotInAnySubnet",
+                "The address {address} is in no subnet of {}.",
+                entry.id
+            ),
+        }
     }
 
     fn back_references(&self) -> &'static [BackReference] {

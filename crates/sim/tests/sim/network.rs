@@ -164,3 +164,39 @@ async fn a_modify_policy_rewrites_and_adds_tags_on_every_put() {
         assert_eq!(arm.get(&lb("web")).await.body["tags"], stored);
     }
 }
+
+#[tokio::test]
+async fn a_virtual_network_tells_whether_an_address_is_free() {
+    let arm = Arm::new();
+    let check = async |address: &str| {
+        let path = format!("virtualNetworks/vnet/CheckIPAddressAvailability?ipAddress={address}");
+        arm.get(&network_id(&path)).await
+    };
+    let free = json!({"available": true, "isPlatformReserved": false});
+    assert_eq!(check("10.225.0.4").await.body, free);
+    arm.put(&lb("inner"), &internal_balancer("inner", Some("10.225.0.4"))).await.accepted();
+    for (address, is_reserved) in [("10.225.0.4", false), ("10.225.0.3", true)] {
+        let answer = check(address).await.body;
+        assert!(answer["available"] == false && answer["isPlatformReserved"] == is_reserved);
+        assert_eq!(answer["availableIPAddresses"][0], "10.225.0.5");
+    }
+    assert_eq!([check("10.226.0.4").await.status, check("x").await.status], [400; 2]);
+}
+
+#[tokio::test]
+async fn only_if_match_on_a_whole_resource_is_sure_to_be_honoured() {
+    for honours in [true, false] {
+        let arm = Arm::new();
+        arm.sim.configure(|settings| settings.honours_all_conditions = honours);
+        arm.create_balancer("web").await;
+        let (stale, new) = ([("if-match", "W/\"stale\"")], [("if-none-match", "*")]);
+        let web = balancer("web");
+        arm.send("PUT", &lb("web"), &stale, &web).await.refused(412, "PreconditionFailed");
+        let answers = [
+            arm.send("PUT", &lb("web"), &new, &web).await,
+            arm.send("PUT", &pool("web"), &stale, &json!({})).await,
+            arm.send("DELETE", &lb("web"), &stale, &Value::Null).await,
+        ];
+        assert_eq!(answers.map(|it| it.status), if honours { [412; 3] } else { [200, 200, 202] });
+    }
+}

@@ -7,6 +7,7 @@ mod identity;
 mod namesakes;
 mod options;
 mod orphans;
+mod policies;
 mod pools;
 mod protocol;
 mod rig;

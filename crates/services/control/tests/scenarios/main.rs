@@ -36,6 +36,7 @@ mod readiness;
 mod released_addresses;
 mod restrictions;
 mod rig;
+mod strict_azure;
 mod takeover;
 mod traffic;
 mod unreadable;

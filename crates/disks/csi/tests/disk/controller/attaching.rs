@@ -225,12 +225,15 @@ async fn a_plain_vm_is_found_even_if_its_name_reads_as_an_instances() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_disk_outlives_a_machine_whose_default_is_to_delete_it() {
-    let rig = Rig::new().await;
-    let disk = rig.disk("data");
-    rig.attach(&disk, "flex-0").await.unwrap();
-    rig.sim.remove(&compute_id("virtualMachines/flex-0"));
-    assert!(rig.sim.get(&disk).is_some());
+async fn a_disk_outlives_its_machine_whatever_the_default() {
+    for deletes in [true, false] {
+        let rig = Rig::new().await;
+        rig.sim.configure(|settings| settings.flexible_sets_delete_disks = deletes);
+        let disk = rig.disk("data");
+        rig.attach(&disk, "flex-0").await.unwrap();
+        rig.sim.remove(&compute_id("virtualMachines/flex-0"));
+        assert!(rig.sim.get(&disk).is_some());
+    }
 }
 
 #[tokio::test(start_paused = true)]

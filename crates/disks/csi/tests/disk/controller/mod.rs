@@ -7,6 +7,7 @@ mod failing;
 mod kubernetes;
 mod neighbours;
 mod parameters;
+mod policies;
 mod rig;
 mod snapshots;
 mod volumes;
