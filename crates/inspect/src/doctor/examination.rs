@@ -57,6 +57,7 @@ impl Diagnosis {
         self.extend(stock.primary_scale_set());
         if sees_balancers {
             self.extend(stock.network_references());
+            self.extend(stock.outbound_access());
         }
         self.extend(
             stock

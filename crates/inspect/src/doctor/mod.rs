@@ -5,6 +5,7 @@
 mod examination;
 mod kubernetes;
 mod limits;
+mod outbound;
 mod permissions;
 mod references;
 mod roles;

@@ -5,4 +5,5 @@
 mod agreement;
 mod doctor;
 mod explain;
+mod outbound;
 mod rig;
