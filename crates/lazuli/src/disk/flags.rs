@@ -143,6 +143,9 @@ pub struct Node {
     /// Honour perfProfile
     #[arg(long)]
     enable_perf_optimization: bool,
+    /// Format a device that has no known signature even if it does not read as zeros; this can destroy data
+    #[arg(long)]
+    format_unrecognised: bool,
     /// How many of mkfs and fsck may run at once; 0 is any number
     #[arg(long, value_name = "COUNT", default_value_t = 2)]
     max_concurrent_format: i32,
@@ -229,6 +232,7 @@ impl Flags {
             node_info_from_labels: flags.get_node_info_from_labels,
             node_id_from_metadata: flags.get_nodeid_from_imds,
             perf_optimization: flags.enable_perf_optimization,
+            format_unrecognised: flags.format_unrecognised,
             max_concurrent_format: flags
                 .max_concurrent_format
                 .try_into()

@@ -14,6 +14,7 @@ use super::{Options, Result};
 pub struct Host {
     pub devices: Devices,
     pub tools: Tools,
+    pub formats_unrecognised: bool,
     /// One operation at a time works on a volume, a device or a path.
     locks: KeyedLock<String>,
 }
@@ -23,6 +24,7 @@ impl Host {
         Self {
             devices: Devices::new(options.host_root.clone(), options.device_wait),
             tools: Tools::new(options),
+            formats_unrecognised: options.format_unrecognised,
             locks: KeyedLock::default(),
         }
     }

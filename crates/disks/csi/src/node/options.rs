@@ -27,6 +27,8 @@ pub struct Options {
     pub node_id_from_metadata: bool,
     /// Honour `perfProfile`.
     pub perf_optimization: bool,
+    /// Take a device without a signature for blank, whatever it reads as.
+    pub format_unrecognised: bool,
     /// How many of `mkfs` and `fsck` may run at once. `None` is any number.
     pub max_concurrent_format: Option<NonZeroUsize>,
     /// How long one of them counts toward that number.
@@ -51,6 +53,7 @@ impl Options {
             node_info_from_labels: false,
             node_id_from_metadata: false,
             perf_optimization: false,
+            format_unrecognised: false,
             max_concurrent_format: NonZeroUsize::new(2),
             concurrent_format_timeout: Duration::from_secs(300),
             mke2fs_config: None,

@@ -26,6 +26,7 @@ pub fn prepare(
     let decide = || {
         let contents = match host.tools.probe(device)? {
             Some(named) => named,
+            None if host.formats_unrecognised => Contents::Blank,
             None => device.sign_of_use()?.map_or(Contents::Blank, Contents::Unrecognised),
         };
         let evidence = Evidence {

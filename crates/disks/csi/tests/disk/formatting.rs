@@ -309,3 +309,20 @@ async fn a_format_that_hangs_does_not_hold_up_other_volumes_for_good() {
     let (stuck, other) = tokio::join!(stuck.stage(&driver), meanwhile);
     other.expect("the turn never lapsed").and(stuck).unwrap();
 }
+
+#[tokio::test]
+async fn a_new_disk_that_reads_as_noise_is_formatted_only_on_the_operators_word() {
+    let Some(machine) = Machine::start().await else { return };
+    let (noisy, used) = (machine.blank_disk("a"), machine.blank_disk("b"));
+    write_at(&noisy, 0, &[0xa7; 1 << 16]);
+    shell(r#"mkswap "$1""#, &used);
+    machine.attach(&noisy, 0);
+    machine.attach(&used, 1);
+    let volume = Volume::new(&machine, 0, "ext4");
+    assert_refused(volume.stage(&machine.driver()).await, Code::FailedPrecondition, "not blank");
+
+    let driver = machine.driver_with(|options| options.format_unrecognised = true);
+    volume.stage(&driver).await.unwrap();
+    let outcome = Volume::new(&machine, 1, "ext4").stage(&driver).await;
+    assert_refused(outcome, Code::FailedPrecondition, "holds swap");
+}
