@@ -1,5 +1,8 @@
 image:
-  # Required: where you pushed the image that the Dockerfile builds.
+  # Where you pushed the images of `cargo xtask image`: lazuli-controller, lazuli-node and lazuli-disk.
+  # The default is their name in the archives, for machines that have loaded those.
+  registry: localhost
+  # One image for every component instead, such as the one that the Dockerfile builds.
   repository: ""
   # The chart's appVersion if empty.
   tag: ""

@@ -52,12 +52,15 @@ roleRef:
 {{ include "lazuli.subjects" . }}
 {{- end }}
 
-{{/* The helpers below take the root context. */}}
-
+{{/* Takes (list $ KIND), where KIND is controller, node or disk. */}}
 {{- define "lazuli.image" -}}
-image: "{{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- $image := (first .).Values.image }}
+{{- $repository := $image.repository | default (print $image.registry "/lazuli-" (last .)) -}}
+image: "{{ $repository }}:{{ $image.tag | default (first .).Chart.AppVersion }}"
+imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
+
+{{/* The helpers below take the root context. */}}
 
 {{/* The fields of a container's securityContext that leave it no privileges. */}}
 {{- define "lazuli.unprivileged" -}}

@@ -44,7 +44,7 @@ spec:
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: autoscaler
-          {{- include "lazuli.image" $ | nindent 10 }}
+          {{- include "lazuli.image" (list $ "controller") | nindent 10 }}
           command: [lazuli, autoscaler]
           args:
             - --cloud-config={{ include "lazuli.cloudConfigPath" $ }}

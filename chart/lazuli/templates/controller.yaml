@@ -26,7 +26,7 @@ spec:
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: controller
-          {{- include "lazuli.image" $ | nindent 10 }}
+          {{- include "lazuli.image" (list $ "controller") | nindent 10 }}
           command: [lazuli, controller]
           args:
             - --cloud-config={{ include "lazuli.cloudConfigPath" $ }}

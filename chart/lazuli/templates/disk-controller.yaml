@@ -38,7 +38,7 @@ spec:
         runAsUser: {{ ternary 0 65532 (empty $.Values.cloudConfig.secretName) }}
       containers:
         - name: disk
-          {{- include "lazuli.image" $ | nindent 10 }}
+          {{- include "lazuli.image" (list $ "disk") | nindent 10 }}
           command: [lazuli, disk]
           args:
             {{- include "lazuli.disk.args" (list $ .) | nindent 12 }}

@@ -26,7 +26,7 @@ spec:
       securityContext: {runAsUser: 0}
       containers:
         - name: disk
-          {{- include "lazuli.image" $ | nindent 10 }}
+          {{- include "lazuli.image" (list $ "disk") | nindent 10 }}
           command: [lazuli, disk]
           args:
             {{- include "lazuli.disk.args" (list $ .) | nindent 12 }}

@@ -24,7 +24,7 @@ spec:
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: node
-          {{- include "lazuli.image" $ | nindent 10 }}
+          {{- include "lazuli.image" (list $ "node") | nindent 10 }}
           command: [lazuli, node]
           args:
             - --node-name=$(NODE_NAME)

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{ApiServer, servers};
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../chart/lazuli");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../chart/lazuli");
 pub const NAMESPACE: &str = "kube-system";
 
 /// The chart's objects. Each setting is an argument of `helm --set`.
@@ -21,7 +21,7 @@ pub fn render_for(version: &str, settings: &[&str]) -> Result<Vec<Value>> {
     let output = Command::new(servers::locate("helm")?)
         .env_clear()
         .args(["template", "lazuli", CHART, "--namespace", NAMESPACE])
-        .args(["--set", "image.repository=lazuli", "--kube-version", version])
+        .args(["--kube-version", version])
         .args(settings.iter().flat_map(|setting| ["--set", setting]))
         .output()
         .context("starting helm")?;
