@@ -30,17 +30,38 @@ pub struct ApiServer {
     folder: TempDir,
 }
 
+/// What sets a cluster with kubelets apart from an API server that is alone.
+pub struct Setup<'a> {
+    pub address: SocketAddr,
+    /// More names and addresses for the server's certificate.
+    pub names: &'a [&'a str],
+    /// They may name the files `kubelet-client.crt` and `kubelet-client.key`.
+    pub flags: &'a [&'a str],
+}
+
 impl ApiServer {
     /// Returns once the server is ready and its system namespaces exist.
     pub async fn start() -> Result<Self> {
+        let flags = [
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--service-cluster-ip-range=10.0.0.0/16,fd00:10::/108",
+            // These wait for a controller manager: to make default ServiceAccounts, and to lift a new Node's taint.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ];
+        let address = (Ipv4Addr::LOCALHOST, free_port()?).into();
+        Self::start_with(&Setup { address, names: &[], flags: &flags }).await
+    }
+
+    pub async fn start_with(setup: &Setup<'_>) -> Result<Self> {
         let folder = owner_only_folder()?;
         let authority = Authority::new()?;
         let admin_token = format!("{:032x}", fastrand::u128(..));
-        write_credentials(folder.path(), &authority, &admin_token)?;
+        write_credentials(folder.path(), &authority, &admin_token, setup.names)?;
 
         let (etcd, etcd_port) = start_etcd(folder.path()).await?;
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()?));
-        let mut api_server = spawn_api_server(folder.path(), address.port(), etcd_port)?;
+        let address = setup.address;
+        let mut api_server = spawn_api_server(folder.path(), setup, etcd_port)?;
 
         let kubeconfig = folder.path().join("kubeconfig");
         fs::write(
@@ -134,7 +155,12 @@ impl ApiServer {
 
     /// A kubeconfig with the rights of the user `name`.
     pub fn user_kubeconfig(&self, name: &str) -> Result<PathBuf> {
-        let Identity { certificate, key } = self.authority.user(name)?;
+        self.member_kubeconfig(name, None)
+    }
+
+    /// A kubeconfig with the rights of the user `name` and of `group`.
+    pub fn member_kubeconfig(&self, name: &str, group: Option<&str>) -> Result<PathBuf> {
+        let Identity { certificate, key } = self.authority.member(name, group)?;
         let user = json!({
             "client-certificate-data": BASE64_STANDARD.encode(certificate),
             "client-key-data": BASE64_STANDARD.encode(key),
@@ -162,13 +188,21 @@ fn owner_only_folder() -> Result<TempDir> {
         .tempdir()?)
 }
 
-fn write_credentials(folder: &Path, authority: &Authority, admin_token: &str) -> Result<()> {
-    let server = authority.server()?;
+fn write_credentials(
+    folder: &Path,
+    authority: &Authority,
+    admin_token: &str,
+    names: &[&str],
+) -> Result<()> {
+    let server = authority.server_named(names)?;
+    let kubelet_client = authority.member("kube-apiserver", Some("system:masters"))?;
     let signer = rcgen::KeyPair::generate()?;
     let files = [
         ("ca.crt", authority.pem()),
         ("server.crt", server.certificate),
         ("server.key", server.key),
+        ("kubelet-client.crt", kubelet_client.certificate),
+        ("kubelet-client.key", kubelet_client.key),
         ("service-accounts.key", signer.serialize_pem()),
         ("service-accounts.pub", signer.public_key_pem()),
         ("tokens.csv", format!("{admin_token},admin,admin,system:masters\n")),
@@ -198,30 +232,26 @@ async fn start_etcd(folder: &Path) -> Result<(Process, u16)> {
     Ok((etcd, port))
 }
 
-fn spawn_api_server(folder: &Path, port: u16, etcd_port: u16) -> Result<Process> {
+fn spawn_api_server(folder: &Path, setup: &Setup, etcd_port: u16) -> Result<Process> {
+    let (ip, port) = (setup.address.ip(), setup.address.port());
     let mut command = server_command("kube-apiserver", folder)?;
     command.args([
         &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
         &format!("--secure-port={port}"),
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
-        "--endpoint-reconciler-type=none",
+        &format!("--bind-address={ip}"),
+        &format!("--advertise-address={ip}"),
         "--tls-cert-file=server.crt",
         "--tls-private-key-file=server.key",
         "--client-ca-file=ca.crt",
         "--token-auth-file=tokens.csv",
-        "--authorization-mode=RBAC",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=service-accounts.pub",
         "--service-account-signing-key-file=service-accounts.key",
-        "--service-cluster-ip-range=10.0.0.0/16,fd00:10::/108",
         "--allow-privileged",
-        // These wait for a controller manager: to make default ServiceAccounts, and to lift a new Node's taint.
-        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         "--enable-priority-and-fairness=false",
         "--profiling=false",
     ]);
-    Process::spawn(&mut command, &folder.join("kube-apiserver.log"))
+    Process::spawn(command.args(setup.flags), &folder.join("kube-apiserver.log"))
 }
 
 fn server_command(binary: &str, folder: &Path) -> Result<Command> {
@@ -247,7 +277,8 @@ fn kubeconfig_text(address: SocketAddr, authority: &Authority, user: &Value) -> 
     format!("{kubeconfig:#}\n")
 }
 
-async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
+/// A client that takes no proxy from the environment.
+pub async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
     let mut config =
         kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;

@@ -31,25 +31,30 @@ pub fn addresses(service: &Service) -> Vec<String> {
     ingress.flatten().filter_map(|ingress| ingress.ip.clone()).collect()
 }
 
+/// Server-side apply of any built-in kind. An object of a namespaced kind must name its namespace.
+pub async fn apply(client: kube::Client, manifest: Value) -> Result<DynamicObject> {
+    let object: DynamicObject = serde_json::from_value(manifest)?;
+    let kind =
+        GroupVersionKind::try_from(object.types.as_ref().context("the manifest has no kind")?)?;
+    let name = object.metadata.name.as_deref().context("the manifest has no name")?;
+    let resource = ApiResource::from_gvk(&kind);
+    let api = match &object.metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    };
+    let applied =
+        api.patch(name, &PatchParams::apply("testkit").force(), &Patch::Apply(&object)).await;
+    applied.with_context(|| format!("applying {} {name}", kind.kind))
+}
+
 impl ApiServer {
     /// Selects all Events but the API server's own. Its repair loops may warn of a Service that was just made.
     pub const OTHERS_EVENTS: &str = "reportingComponent!=ipallocator-repair-controller,\
         reportingComponent!=portallocator-repair-controller";
 
-    /// Server-side apply of any built-in kind. An object of a namespaced kind must name its namespace.
+    /// See [`apply`].
     pub async fn apply(&self, manifest: Value) -> Result<DynamicObject> {
-        let object: DynamicObject = serde_json::from_value(manifest)?;
-        let kind =
-            GroupVersionKind::try_from(object.types.as_ref().context("the manifest has no kind")?)?;
-        let name = object.metadata.name.as_deref().context("the manifest has no name")?;
-        let resource = ApiResource::from_gvk(&kind);
-        let api = match &object.metadata.namespace {
-            Some(namespace) => Api::namespaced_with(self.client(), namespace, &resource),
-            None => Api::all_with(self.client(), &resource),
-        };
-        let applied =
-            api.patch(name, &PatchParams::apply("testkit").force(), &Patch::Apply(&object)).await;
-        applied.with_context(|| format!("applying {} {name}", kind.kind))
+        apply(self.client(), manifest).await
     }
 
     /// Gives a ServiceAccount these RBAC rules throughout the cluster, in place of any granted before.

@@ -26,12 +26,27 @@ impl Authority {
     }
 
     pub fn server(&self) -> Result<Identity> {
-        let params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+        self.server_named(&[])
+    }
+
+    /// A certificate for these names or addresses, and for loopback.
+    pub fn server_named(&self, names: &[&str]) -> Result<Identity> {
+        let names = ["localhost", "127.0.0.1"].iter().chain(names).map(|name| name.to_string());
+        let params = CertificateParams::new(names.collect::<Vec<_>>())?;
         self.issue(params, "localhost", ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     pub fn user(&self, name: &str) -> Result<Identity> {
-        self.issue(CertificateParams::default(), name, ExtendedKeyUsagePurpose::ClientAuth)
+        self.member(name, None)
+    }
+
+    /// A user's certificate, which Kubernetes also takes as proof of membership in `group`.
+    pub fn member(&self, name: &str, group: Option<&str>) -> Result<Identity> {
+        let mut params = CertificateParams::default();
+        if let Some(group) = group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        self.issue(params, name, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     fn issue(

@@ -22,7 +22,7 @@ pub fn cache() -> Result<PathBuf> {
     Ok(cache.join("lazuli").join(VERSIONS))
 }
 
-/// The path of `etcd`, `kube-apiserver`, `kubectl` or `helm`.
+/// The path of `etcd`, `kube-apiserver`, `kubectl` or `helm`, or of a program that the lab has fetched.
 pub fn locate(binary: &str) -> Result<PathBuf> {
     let (folder, advice) = match chosen() {
         Some(folder) => {
