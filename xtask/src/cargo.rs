@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Error, Result, ensure};
 use serde_json::Value;
+use testkit::cargo;
 
 pub enum Profile {
     Dev,
@@ -15,9 +16,24 @@ pub enum Profile {
 
 /// Builds `lazuli` and returns its path.
 pub fn build(profile: Profile) -> Result<PathBuf> {
+    run_build(cargo().arg("build").args(matches!(profile, Profile::Release).then_some("--release")))
+}
+
+/// Builds a release for Linux on another processor, such as `aarch64`, and returns its path.
+pub fn cross_build(processor: &str) -> Result<PathBuf> {
+    let (target, gcc) =
+        (format!("{processor}-unknown-linux-gnu"), format!("{processor}-linux-gnu-gcc"));
     let mut command = cargo();
-    command.args(["build", "--package=lazuli", "--message-format=json-render-diagnostics"]);
-    command.args(matches!(profile, Profile::Release).then_some("--release"));
+    let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_"));
+    if std::env::var_os(&linker).is_none() {
+        command.env(linker, &gcc);
+    }
+    run_build(command.args(["build", "--release", "--target", &target]))
+        .with_context(|| format!("this build needs `rustup target add {target}` and {gcc}"))
+}
+
+fn run_build(command: &mut Command) -> Result<PathBuf> {
+    command.args(["--package=lazuli", "--message-format=json-render-diagnostics"]);
     let output = command.stderr(Stdio::inherit()).output().context("starting cargo")?;
     ensure!(output.status.success(), "the build failed");
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout)
@@ -53,19 +69,4 @@ pub fn soak(arguments: Vec<OsString>) -> Error {
     let mut command = cargo();
     command.args(["run", "--profile=soak", "--package=lazuli-soak", "--"]).args(arguments);
     Error::from(command.exec()).context("starting cargo")
-}
-
-fn cargo() -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(crate::root());
-    // `cargo run` set these for this program. Build scripts that watch them would rebuild at every turn.
-    let is_ours = |name: &OsString| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|prefix| name.to_string_lossy().starts_with(prefix))
-    };
-    for name in std::env::vars_os().map(|(name, _)| name).filter(is_ours) {
-        command.env_remove(name);
-    }
-    command
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -53,10 +53,7 @@ pub fn pack(binary: &Path, out: &Path) -> Result<PathBuf> {
 }
 
 fn output(binary: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
-    let call = format!("{} {}", binary.display(), arguments.join(" "));
-    let output = Command::new(binary).args(arguments).output().context(call.clone())?;
-    ensure!(output.status.success(), "{call}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(output.stdout)
+    testkit::output(Command::new(binary).args(arguments))
 }
 
 #[cfg(test)]

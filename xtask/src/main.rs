@@ -2,9 +2,12 @@
 
 mod bench;
 mod cargo;
+mod cluster;
 mod demo;
 mod dist;
+mod image;
 mod servers;
+mod shell;
 mod table;
 
 use std::ffi::OsString;
@@ -25,6 +28,12 @@ enum Chore {
         #[arg(long)]
         once: bool,
     },
+    /// Run a real cluster on this machine: the chart's pods, kubelets, and packets that obey a simulated Azure
+    Lab(cluster::Options),
+    #[command(name = lab::ROLE_COMMAND, hide = true, subcommand)]
+    LabRole(lab::Role),
+    /// Write the container images as archives
+    Image(image::Options),
     /// Run every test, the end-to-end ones included
     Test {
         /// Passed on to `cargo test`
@@ -60,13 +69,16 @@ async fn main() -> Result<()> {
         reason = "ring has no post-quantum key exchange; downloads are checked by hash"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    if !matches!(chore, Chore::Dist { .. }) {
+    if !matches!(chore, Chore::Dist { .. } | Chore::Image(_) | Chore::Lab(_) | Chore::LabRole(_)) {
         servers::fetch().await?;
     }
     match chore {
         Chore::Demo { once } => {
             until_interrupted(demo::run(&cargo::build(Profile::Dev)?, once)).await
         }
+        Chore::Lab(options) => cluster::run(options).await,
+        Chore::LabRole(role) => role.play().await,
+        Chore::Image(options) => image::run(options),
         // Read again as typed: clap drops a leading `--`, which cargo needs.
         Chore::Test { .. } => Err(cargo::test(std::env::args_os().skip(2))),
         // Unoptimised, the simulator would be most of what is measured.

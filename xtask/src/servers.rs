@@ -1,4 +1,4 @@
-//! Fetches pinned builds of etcd, kube-apiserver, kubectl and Helm from conda-forge.
+//! Fetches pinned builds of etcd, kube-apiserver, kubectl, Helm and the rest of Kubernetes from conda-forge.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
@@ -26,11 +26,7 @@ const PACKAGES: [Package; 4] = [
         file: "linux-64/etcd-3.4.16-ha8f183a_0.tar.bz2",
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
     },
-    Package {
-        binary: "kube-apiserver",
-        file: "linux-64/kubernetes-server-1.34.3-h6950dcc_0.conda",
-        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-    },
+    SERVER,
     Package {
         binary: "kubectl",
         file: "linux-64/kubernetes-client-1.34.3-h6950dcc_0.conda",
@@ -43,6 +39,26 @@ const PACKAGES: [Package; 4] = [
     },
 ];
 
+const SERVER: Package = Package {
+    binary: "kube-apiserver",
+    file: "linux-64/kubernetes-server-1.34.3-h6950dcc_0.conda",
+    sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+};
+
+const NODE: Package = Package {
+    binary: "kubelet",
+    file: "linux-64/kubernetes-node-1.34.3-h6950dcc_0.conda",
+    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+};
+
+/// What only the lab needs.
+const LAB_PACKAGES: [Package; 4] = [
+    Package { binary: "kube-controller-manager", ..SERVER },
+    Package { binary: "kube-scheduler", ..SERVER },
+    NODE,
+    Package { binary: "kube-proxy", ..NODE },
+];
+
 /// Returns the folder with the binaries, after downloading those that it lacks.
 pub async fn fetch() -> Result<PathBuf> {
     if let Some(folder) = servers::chosen() {
@@ -50,6 +66,18 @@ pub async fn fetch() -> Result<PathBuf> {
         servers::locate("kube-apiserver")?;
         return Ok(folder);
     }
+    fill_cache(&PACKAGES).await
+}
+
+pub async fn fetch_for_lab() -> Result<()> {
+    if servers::chosen().is_none() {
+        fill_cache(&PACKAGES).await?;
+        fill_cache(&LAB_PACKAGES).await?;
+    }
+    PACKAGES.iter().chain(&LAB_PACKAGES).try_for_each(|it| servers::locate(it.binary).map(drop))
+}
+
+async fn fill_cache(packages: &[Package]) -> Result<PathBuf> {
     ensure!(
         (OS, ARCH) == ("linux", "x86_64"),
         "no servers are pinned for {OS} on {ARCH}: set {OVERRIDE} to a folder with etcd, kube-apiserver, kubectl and helm"
@@ -59,7 +87,8 @@ pub async fn fetch() -> Result<PathBuf> {
     // A second run waits here, then finds the work done.
     let lock = File::create(folder.join(".lock"))?;
     lock.lock()?;
-    for package in PACKAGES.iter().filter(|package| !folder.join(package.binary).is_file()) {
+    let is_missing = |package: &&Package| !folder.join(package.binary).is_file();
+    for package in packages.iter().filter(is_missing) {
         eprintln!("Fetching {}", package.file);
         let archive = download(package).await.with_context(|| {
             format!(
@@ -67,8 +96,10 @@ pub async fn fetch() -> Result<PathBuf> {
                 package.file
             )
         })?;
-        install(package, &archive, &folder)
-            .with_context(|| format!("installing {}", package.file))?;
+        for package in packages.iter().filter(|it| it.file == package.file).filter(is_missing) {
+            install(package, &archive, &folder)
+                .with_context(|| format!("installing {}", package.file))?;
+        }
     }
     Ok(folder)
 }

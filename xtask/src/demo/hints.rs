@@ -6,6 +6,7 @@ use anyhow::Result;
 use testkit::{ApiServer, servers};
 
 use super::{Azure, STATE};
+use crate::shell::quoted;
 
 pub fn print(lazuli: &Path, api: &ApiServer, azure: &Azure, log: &Path) -> Result<()> {
     let (authority, config) = (quoted(&azure.ca_file()), quoted(&azure.folder.join("azure.json")));
@@ -25,10 +26,4 @@ pub fn print(lazuli: &Path, api: &ApiServer, azure: &Azure, log: &Path) -> Resul
     println!("  lazuli explain default/web");
     println!("  lazuli explain default/admin --from 192.0.2.1");
     Ok(())
-}
-
-fn quoted(path: &Path) -> String {
-    let text = path.display().to_string();
-    let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
