@@ -31,7 +31,7 @@ livenessProbe:
 - name: {{ index . 1 }}
   image: {{ print $root.Values.disk.sidecars.repository "/" $sidecar.image | quote }}
   args: {{ concat (list "--csi-address=/csi/csi.sock") (last .) $sidecar.args | toJson }}
-  resources: {{ toJson $root.Values.disk.sidecars.resources }}
+  resources: {{ include "lazuli.map" $root.Values.disk.sidecars.resources }}
   securityContext:
     {{- include "lazuli.unprivileged" $root | nindent 4 }}
   volumeMounts:

@@ -60,6 +60,22 @@ image: "{{ $repository }}:{{ $image.tag | default (first .).Chart.AppVersion }}"
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/*
+Takes a map that has defaults, and gives it as JSON without its nulls. A null removes a default, but Helm passes it on
+at an upgrade with --reuse-values, and the API server would read it as an empty string or as zero.
+*/}}
+{{- define "lazuli.map" -}}
+{{- $kept := dict }}
+{{- range $key, $value := . }}
+{{- if kindIs "map" $value }}
+{{- $_ := set $kept $key (include "lazuli.map" $value | fromJson) }}
+{{- else if not (kindIs "invalid" $value) }}
+{{- $_ := set $kept $key $value }}
+{{- end }}
+{{- end }}
+{{- toJson $kept }}
+{{- end }}
+
 {{/* The helpers below take the root context. */}}
 
 {{/* The fields of a container's securityContext that leave it no privileges. */}}

@@ -40,7 +40,7 @@ spec:
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
       priorityClassName: system-cluster-critical
-      nodeSelector: {{ toJson .nodeSelector }}
+      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: autoscaler
@@ -64,7 +64,7 @@ spec:
             - {name: grpc, containerPort: 8086}
           readinessProbe:
             tcpSocket: {port: grpc}
-          resources: {{ toJson .resources }}
+          resources: {{ include "lazuli.map" .resources }}
           securityContext:
             {{- include "lazuli.unprivileged" $ | nindent 12 }}
             # On a host, only root can read azure.json.

@@ -22,7 +22,7 @@ spec:
       priorityClassName: system-cluster-critical
       # The pod network does not work before this has handed out ranges and routes.
       hostNetwork: true
-      nodeSelector: {{ toJson .nodeSelector }}
+      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: controller
@@ -46,7 +46,7 @@ spec:
           ports:
             - {name: https, containerPort: {{ .securePort }}}
           {{- include "lazuli.probes" .securePort | nindent 10 }}
-          resources: {{ toJson .resources }}
+          resources: {{ include "lazuli.map" .resources }}
           securityContext:
             {{- include "lazuli.unprivileged" $ | nindent 12 }}
             # On a host, only root can read azure.json.

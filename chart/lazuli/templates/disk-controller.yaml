@@ -31,7 +31,7 @@ spec:
       priorityClassName: system-cluster-critical
       # A managed identity comes from the host's metadata service.
       hostNetwork: true
-      nodeSelector: {{ toJson .nodeSelector }}
+      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
       securityContext:
         # On a host, only root can read azure.json. The sidecars share the socket's owner.
@@ -52,7 +52,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
           {{- include "lazuli.disk.health" . | nindent 10 }}
-          resources: {{ toJson .resources }}
+          resources: {{ include "lazuli.map" .resources }}
           securityContext:
             {{- include "lazuli.unprivileged" $ | nindent 12 }}
           volumeMounts:

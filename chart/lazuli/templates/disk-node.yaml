@@ -21,7 +21,7 @@ spec:
       priorityClassName: system-node-critical
       # Instance metadata tells the zone and the size.
       hostNetwork: true
-      nodeSelector: {{ toJson .nodeSelector }}
+      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
       securityContext: {runAsUser: 0}
       containers:
@@ -49,7 +49,7 @@ spec:
               exec:
                 command: [lazuli, disk, --pre-stop-hook, --drivername={{ $.Values.disk.driverName }}]
           {{- include "lazuli.disk.health" . | nindent 10 }}
-          resources: {{ toJson .resources }}
+          resources: {{ include "lazuli.map" .resources }}
           securityContext: {privileged: true}
           volumeMounts:
             - {name: socket, mountPath: /csi}

@@ -20,7 +20,7 @@ spec:
       priorityClassName: system-node-critical
       # The Node has no pod network before it is initialised.
       hostNetwork: true
-      nodeSelector: {{ toJson .nodeSelector }}
+      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
       tolerations: {{ toJson .tolerations }}
       containers:
         - name: node
@@ -42,7 +42,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
           {{- include "lazuli.probes" .securePort | nindent 10 }}
-          resources: {{ toJson .resources }}
+          resources: {{ include "lazuli.map" .resources }}
           securityContext:
             {{- include "lazuli.unprivileged" $ | nindent 12 }}
             runAsUser: 65532

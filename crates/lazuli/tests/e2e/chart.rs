@@ -76,6 +76,27 @@ fn the_disk_controller_may_read_pods_only_if_its_resizer_does() -> Result<()> {
     Ok(())
 }
 
+/// After `--reuse-values`, the null that once removed a default meets a chart that no longer has that key.
+#[test]
+fn a_null_selector_or_resource_stays_removed() -> Result<()> {
+    let components = ["controller", "node", "disk.controller", "disk.node", "autoscaler"];
+    let nulls = components
+        .map(|it| format!("{it}.nodeSelector.gone=null,{it}.resources.requests.gone=null"));
+    let objects = testkit::chart::render(&[
+        "disk.enabled=true,disk.sidecars.resources.requests.gone=null",
+        "autoscaler.enabled=true,autoscaler.nodes={1:2:pool},autoscaler.tlsSecretName=tls",
+        &nulls.join(","),
+    ])?;
+    let pods = objects.iter().filter_map(|it| it.pointer("/spec/template/spec"));
+    assert_eq!(pods.clone().count(), components.len());
+    for pod in pods {
+        assert_eq!(pod["nodeSelector"].as_object().map(|it| it.len()), Some(1), "{pod}");
+        assert!(pod["containers"][0]["resources"]["requests"]["memory"].is_string(), "{pod}");
+        assert!(!pod.to_string().contains("gone"), "{pod}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_api_server_accepts_the_chart() -> Result<()> {
     let api = ApiServer::start().await?;
