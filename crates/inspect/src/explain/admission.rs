@@ -87,14 +87,19 @@ impl Tracer<'_> {
         passing.flat_map(|it| it.members.iter().copied()).collect()
     }
 
-    pub fn security<'f>(&mut self, forwarding: &Forwarding<'f>, in_rotation: &[&'f Backend]) {
+    /// Returns the members that some client's packets may reach.
+    pub fn security<'f>(
+        &mut self,
+        forwarding: &Forwarding<'f>,
+        in_rotation: &[&'f Backend],
+    ) -> Vec<&'f Backend> {
         let (family, front) = (self.family, forwarding.front);
         if let Some(from) =
             self.facts.from.filter(|it| front.is_public() && !tags::public().contains(*it))
         {
             let text = format!("{from} is private, and would arrive from some public address");
             self.step(Stage::Security, Verdict::Unknown, text).remedy("Ask about that address.");
-            return;
+            return in_rotation.to_vec();
         }
         let clients = self.clients(front);
         if clients.is_empty() {
@@ -105,6 +110,7 @@ impl Tracer<'_> {
             );
         }
         let members = self.hosts_if_probed(forwarding, in_rotation);
+        let mut reached = Vec::new();
         for clients in &clients {
             let target = forwarding.target(self.protocol());
             let rulings = forwarding.gates.rule_on(clients, family, target, &members);
@@ -119,7 +125,10 @@ impl Tracer<'_> {
                 let step = self.step(Stage::Security, verdict, text);
                 (step.rules, step.remedy) = (ruling.passage.rules.clone(), remedy);
             }
+            let open = rulings.into_iter().filter(|it| it.verdict != Verdict::Broken);
+            reached.extend(open.flat_map(|it| it.members));
         }
+        reached
     }
 
     fn remedy(&self, ruling: &Ruling<'_>, clients: &Clients) -> Option<String> {

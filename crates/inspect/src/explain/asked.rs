@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
-use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use reconcile::{Family, ServiceId};
 use services_plan::annotation::PREFIX;
 
@@ -101,13 +101,29 @@ impl<'a> Asked<'a> {
 
     /// The endpoints of one family: for one port, or for any.
     pub fn endpoints(&self, family: Family, port: Option<&ServicePort>) -> Vec<&'a Endpoint> {
-        let name = |name: &Option<String>| name.clone().unwrap_or_default();
-        let serves = |slice: &&EndpointSlice| {
-            let mut served = slice.ports.iter().flatten();
-            slice.address_type == family.as_str()
-                && port.is_none_or(|port| served.any(|it| name(&it.name) == name(&port.name)))
+        let serves = |slice: &&EndpointSlice| port.is_none_or(|it| port_in(slice, it).is_some());
+        self.slices_of(family).filter(serves).flat_map(|slice| &slice.endpoints).collect()
+    }
+
+    /// Where kube-proxy sends the port's packets: each ready endpoint's address and port, with its Node.
+    pub fn destinations(
+        &self,
+        family: Family,
+        port: &ServicePort,
+    ) -> Vec<(SocketAddr, Option<&'a str>)> {
+        let destination = |slice, endpoint: &'a Endpoint| {
+            let number = port_in(slice, port)?.port?.try_into().ok()?;
+            let address = SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, number);
+            is_ready(endpoint).then_some((address, endpoint.node_name.as_deref()))
         };
-        self.slices.iter().filter(serves).flat_map(|slice| &slice.endpoints).collect()
+        let all = self
+            .slices_of(family)
+            .flat_map(|it| it.endpoints.iter().map(move |endpoint| (it, endpoint)));
+        all.filter_map(|(slice, endpoint)| destination(slice, endpoint)).collect()
+    }
+
+    fn slices_of(&self, family: Family) -> impl Iterator<Item = &'a EndpointSlice> + use<'a> {
+        self.slices.iter().filter(move |slice| slice.address_type == family.as_str())
     }
 
     /// The Nodes that have a ready endpoint for the port.
@@ -115,6 +131,11 @@ impl<'a> Asked<'a> {
         let ready = self.endpoints(family, Some(port)).into_iter().filter(|it| is_ready(it));
         ready.filter_map(|endpoint| endpoint.node_name.as_deref()).collect()
     }
+}
+
+fn port_in<'a>(slice: &'a EndpointSlice, port: &ServicePort) -> Option<&'a EndpointPort> {
+    let name = port.name.as_deref().unwrap_or_default();
+    slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name)
 }
 
 /// Kubernetes reads a missing condition as ready.

@@ -148,7 +148,7 @@ impl<'a> Gates<'a> {
     }
 }
 
-fn judge(Passage { admitted, denied, .. }: &Passage, is_of_unresolved_tag: bool) -> Verdict {
+pub fn judge(Passage { admitted, denied, .. }: &Passage, is_of_unresolved_tag: bool) -> Verdict {
     match (admitted.is_empty(), denied.is_empty()) {
         (false, true) => Verdict::Open,
         (true, false) => Verdict::Broken,

@@ -8,6 +8,7 @@ mod admission;
 mod asked;
 mod delivery;
 mod gate;
+mod hop;
 mod network;
 mod path;
 mod reading;
@@ -92,6 +93,7 @@ pub enum Stage {
     Security,
     Node,
     Endpoints,
+    Hop,
 }
 
 #[derive(Clone, Debug, Serialize)]

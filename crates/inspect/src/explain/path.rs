@@ -92,9 +92,10 @@ impl<'a> Tracer<'a> {
         let gates = &Gates::new(backends, self.facts.network);
         let forwarding = Forwarding { front, address, rule, floats, port, backends, gates };
         let in_rotation = self.probe(&forwarding);
-        self.security(&forwarding, &in_rotation);
+        let reached = self.security(&forwarding, &in_rotation);
         self.node(&forwarding);
         self.endpoints(&forwarding, &in_rotation);
+        self.hop(&forwarding, &reached);
         self.look_for_traps(&forwarding);
         Some(())
     }

@@ -45,11 +45,16 @@ impl Stage {
             Self::Security => "security",
             Self::Node => "node",
             Self::Endpoints => "endpoints",
+            Self::Hop => "hop",
         }
     }
 
     pub(super) fn place(self) -> String {
-        format!("the {}{}", self.word(), if self == Self::Security { " group" } else { "" })
+        match self {
+            Self::Security => "the security group".into(),
+            Self::Hop => "the hop between Nodes".into(),
+            _ => format!("the {}", self.word()),
+        }
     }
 }
 

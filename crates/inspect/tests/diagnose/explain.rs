@@ -56,6 +56,36 @@ async fn a_plain_service_is_open_with_floating_ip_on_or_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_hop_to_a_pod_on_another_node_meets_the_security_group_again() {
+    let with_pod = async |address: &str, spec: Value| {
+        let mut rig = serving(&[NO_FLOAT], spec).await;
+        let endpoints = json!([{"addresses": [address], "nodeName": "pool000001"}]);
+        let slice =
+            json!({"addressType": "IPv4", "endpoints": endpoints, "ports": [{"port": 8080}]});
+        rig.objects
+            .slices
+            .insert("default/web".into(), vec![serde_json::from_value(slice).unwrap()]);
+        let route = json!({"name": "pods", "properties": {
+            "addressPrefix": "10.244.1.0/24", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.224.10.5",
+        }});
+        rig.edit("routeTables/routes", "routes", |routes| *routes = json!([route]));
+        check(rig.explain("web", OUTSIDE).await, Open, &[]);
+        rig.add_rule(security_rule("not-8080", 100, "Deny", "VirtualNetwork", "*", "8080"));
+        rig
+    };
+
+    let rig = with_pod("10.244.1.2", json!({})).await;
+    let phrases = ["denies what other Nodes pass on to 10.244.1.2:8080", "(not-8080): matches"];
+    check(rig.explain("web", OUTSIDE).await, Partial, &phrases);
+    rig.add_rule(security_rule("not-the-host", 101, "Deny", "Internet", "10.224.10.5", "*"));
+    check(rig.explain("web", OUTSIDE).await, Broken, &["at the hop between Nodes"]);
+
+    check(with_pod("10.244.1.2", local()).await.explain("web", OUTSIDE).await, Open, &[]);
+    let on_an_overlay = with_pod("192.168.1.2", json!({})).await;
+    check(on_an_overlay.explain("web", OUTSIDE).await, Open, &[]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn rules_count_in_priority_order_and_for_parts_of_a_range() {
     let rig = serving(&[(RANGES, "203.0.113.0/24")], json!({})).await;
     rig.add_rule(security_rule("too-late", 4000, "Deny", "*", "*", "1-1000"));

@@ -17,7 +17,7 @@ use crate::rig::{Rig, eventually};
 /// Names the seeds to run, as `FIRST..END`.
 const SEEDS: &str = "LAZULI_LAB_SEEDS";
 const PORTS: [u16; 2] = [80, 443];
-/// With two Nodes and two pods, so many connections miss one of the four ways once in ten thousand runs.
+/// With two Nodes and two pods, so many connections miss a given one of the four ways once in ten thousand runs.
 const TRIES: usize = 32;
 const PREFIX: &str = "generated-";
 
@@ -52,7 +52,7 @@ async fn explain_agrees_with_packets_on_generated_security_rules() -> Result<()>
                 let paths = explain(rig, service, client).await?;
                 let checks = paths.iter().map(|path| disagreement(rig, service, client, path));
                 for (path, found) in paths.iter().zip(try_join_all(checks).await?) {
-                    *verdicts.entry(path["verdict"].to_string()).or_default() += 1;
+                    *verdicts.entry(outcome(path)).or_default() += 1;
                     disagreements.extend(
                         found.map(|it| format!("seed {seed}: {it}\n{path}\n{}", json!(rules))),
                     );
@@ -144,6 +144,16 @@ async fn explain(rig: &Rig, service: &Exposed, client: Client) -> Result<Vec<Val
     Ok(paths)
 }
 
+/// The verdict, and unless that is `open` the first step that has it.
+fn outcome(path: &Value) -> String {
+    let verdict = path["verdict"].as_str().unwrap_or_default();
+    let mut steps = path["steps"].as_array().into_iter().flatten();
+    match steps.find(|it| it["verdict"] == verdict).and_then(|it| it["stage"].as_str()) {
+        Some(stage) if verdict != "open" => format!("{verdict} at {stage}"),
+        _ => verdict.to_owned(),
+    }
+}
+
 async fn disagreement(
     rig: &Rig,
     service: &Exposed,
@@ -171,10 +181,16 @@ async fn disagreement(
             (count > 0).then_some(count)
         }
         Some("open") => Some(answered().await?).filter(|count| *count < TRIES),
-        // The members that a rule cuts off may or may not be out of the rotation, but some way must be open.
+        // A probe that takes a closed way fails now and then, so at times no member is in rotation.
         Some("partial") => {
-            let some_pass = async || (answered().await? > 0).then_some(()).context("none does");
-            eventually("a connection to pass", some_pass).await.err().map(|_| 0)
+            let (mut passed, mut tried) = (0, 0);
+            let is_mixed = async || {
+                (passed, tried) = (passed + answered().await?, tried + TRIES);
+                ensure!(0 < passed && passed < tried, "{passed} of {tried} pass");
+                Ok(())
+            };
+            let outcome = eventually("some connections to pass and some not", is_mixed).await;
+            outcome.err().map(|_| passed.min(TRIES))
         }
         other => bail!("every rule can be resolved, yet explain says {other:?}: {path}"),
     };
