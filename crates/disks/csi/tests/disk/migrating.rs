@@ -57,7 +57,7 @@ fn shell(api: &ApiServer, script: &str) -> String {
         .env("PATH", helm.parent().unwrap())
         .env("HOME", api.folder())
         .env("KUBECONFIG", api.kubeconfig())
-        .env("REPOSITORY", "lazuli")
+        .env("REGISTRY", "localhost")
         .env("UPSTREAM_CHART", std::env::var_os(REAL_CHART).map_or_else(stand_in, PathBuf::from))
         .output()
         .unwrap();
