@@ -15,6 +15,7 @@ pub struct Pool<'a> {
     pub name: &'a str,
     pub size: usize,
     pub disks: OsDisks,
+    pub is_dual_stack: bool,
 }
 
 pub fn name_prefix(pool: &str) -> String {
@@ -81,7 +82,7 @@ fn template(pools: &[Pool]) -> Value {
     json!({"parameters": parameters, "variables": variables, "resources": resources})
 }
 
-fn loops(Pool { name: pool, disks, .. }: &Pool) -> [Value; 2] {
+fn loops(Pool { name: pool, disks, is_dual_stack, .. }: &Pool) -> [Value; 2] {
     let vm = format!("'{}', copyIndex(parameters('{pool}Offset'))", name_prefix(pool));
     let nic = format!("[resourceId('Microsoft.Network/networkInterfaces', concat({vm}, '-nic'))]");
     let count = format!("[sub(parameters('{pool}Count'), parameters('{pool}Offset'))]");
@@ -96,6 +97,12 @@ fn loops(Pool { name: pool, disks, .. }: &Pool) -> [Value; 2] {
         );
     }
     let subnet = json!({"id": network_id("virtualNetworks/vnet/subnets/nodes")});
+    let mut configurations =
+        vec![json!({"name": "ipconfig1", "properties": {"subnet": subnet, "primary": true}})];
+    if *is_dual_stack {
+        let properties = json!({"subnet": subnet, "privateIPAddressVersion": "IPv6"});
+        configurations.push(json!({"name": "ipconfig2", "properties": properties}));
+    }
     [
         json!({
             "type": "Microsoft.Network/networkInterfaces",
@@ -103,7 +110,7 @@ fn loops(Pool { name: pool, disks, .. }: &Pool) -> [Value; 2] {
             "location": "[resourceGroup().location]",
             "copy": {"name": "nics", "count": count},
             "dependsOn": ["[variables('nsgID')]", "Microsoft.Network/routeTables/routes"],
-            "properties": {"ipConfigurations": [{"name": "ipconfig1", "properties": {"subnet": subnet}}]},
+            "properties": {"ipConfigurations": configurations},
         }),
         json!({
             "type": "Microsoft.Compute/virtualMachines",

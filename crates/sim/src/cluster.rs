@@ -182,7 +182,9 @@ impl Cluster {
 
     fn pools(&self) -> Vec<Pool<'_>> {
         let pools = self.sets.iter().filter_map(|Set { kind, name, size }| match *kind {
-            SetKind::AgentPool(disks) => Some(Pool { name, size: *size, disks }),
+            SetKind::AgentPool(disks) => {
+                Some(Pool { name, size: *size, disks, is_dual_stack: self.dual_stack })
+            }
             _ => None,
         });
         pools.collect()

@@ -114,6 +114,10 @@ impl Reconciler {
         self.executor.send(write);
     }
 
+    pub fn is_writing(&self) -> bool {
+        self.executor.is_writing()
+    }
+
     /// Returns when there is reason to plan again. It is safe to cancel.
     pub async fn changed(&mut self) {
         let wake = self.next_stocktaking.into_iter().chain(self.next_retry).min();

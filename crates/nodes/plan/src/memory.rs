@@ -37,7 +37,7 @@ impl Memory {
         self.agreed_addresses.extend(plan.agreed_addresses.iter().cloned());
         if let Some((orphaned, now)) = &plan.orphaned {
             self.route_owners.learn(cluster, orphaned, *now);
-            self.taggings.learn(&plan.untagged, *now);
+            self.taggings.learn(&plan.has_tags, *now);
         }
     }
 

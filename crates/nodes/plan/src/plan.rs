@@ -29,8 +29,8 @@ pub struct Plan {
     pub(crate) next_ranges: Vec<(Family, u128)>,
     /// `None` unless the route table was read, and then with the time of the plan.
     pub(crate) orphaned: Option<(OrphanedRoutes, Instant)>,
-    /// The route table, if it lacks the users' tags.
-    pub(crate) untagged: BTreeSet<azure::ResourceId>,
+    /// Whether the route table has the users' tags.
+    pub(crate) has_tags: BTreeMap<azure::ResourceId, bool>,
     /// The route table's first read is under way.
     pub(crate) awaits_table: bool,
     /// The Nodes that the brake keeps from being deleted.

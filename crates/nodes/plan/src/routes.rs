@@ -114,10 +114,10 @@ fn retag(round: &Round, table: &RouteTable, plan: &mut Plan) -> Option<(Tags, u6
     // A table in another group is someone else's to tag.
     let is_in_own_group = table.id.group().name == round.config.group.name;
     let Config { tags: wanted, system_tags, .. } = round.config;
-    let tags = Tags::merged(&table.tags, wanted, system_tags)
-        .filter(|_| is_in_own_group && !wanted.is_empty())?;
-    plan.untagged.insert(table.id.clone());
-    Some((tags, round.memory.taggings.admit(&table.id, wanted)?))
+    let tags = Tags::merged(&table.tags, wanted, system_tags);
+    let tags = tags.filter(|_| is_in_own_group && !wanted.is_empty());
+    plan.has_tags.insert(table.id.clone(), tags.is_none());
+    Some((tags?, round.memory.taggings.admit(&table.id, wanted)?))
 }
 
 fn read<'a>(round: &mut Round<'a>) -> Step<(Scope, Option<&'a RouteTable>)> {

@@ -1,6 +1,6 @@
 //! Writing the users' tags without a fight. A policy may rewrite or refuse them at every write.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use azure::ResourceId;
@@ -66,14 +66,19 @@ impl Taggings {
         self.0.remove(resource);
     }
 
-    /// Takes up the resources that a plan found without their tags.
-    pub fn learn(&mut self, untagged: &BTreeSet<ResourceId>, now: Instant) {
+    /// Whether it is worth telling [`Taggings::learn`] that the resource has its tags.
+    pub fn is_overridden(&self, resource: &ResourceId) -> bool {
+        self.0.get(resource).is_some_and(|tagging| tagging.is_overridden)
+    }
+
+    /// Takes up which resources a plan found with their tags, and which without.
+    pub fn learn(&mut self, has_tags: &BTreeMap<ResourceId, bool>, now: Instant) {
         self.0.retain(|id, tagging| {
-            let is_untagged = untagged.contains(id);
-            tagging.is_overridden |= is_untagged;
+            // A plan does not look at a resource that is being written.
+            tagging.is_overridden = has_tags.get(id).map_or(tagging.is_overridden, |has| !has);
             let was_due = tagging.until.is_none();
             tagging.until.take_if(|until| *until <= now);
-            is_untagged || !was_due
+            tagging.is_overridden || !was_due
         });
     }
 }

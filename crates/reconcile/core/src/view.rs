@@ -46,6 +46,11 @@ impl<'a> View<'a> {
         self.listing(scope).map(drop)
     }
 
+    /// Also passes if Azure refuses the read.
+    pub fn read_unless_denied(&mut self, scope: &Scope) -> Step<()> {
+        self.read(scope).or_else(|it| if self.is_denied(scope) { Ok(()) } else { Err(it) })
+    }
+
     /// The readable resources. Ask [`View::rule_out`] before concluding that one is absent.
     pub fn list<T: Model + 'a>(
         &mut self,

@@ -51,7 +51,7 @@ pub struct Effect {
     /// The backend pools that gain a member, and those that lose one.
     pub joined_pools: BTreeSet<ResourceId>,
     pub left_pools: BTreeSet<ResourceId>,
-    /// The destinations whose security rules it changes, or whose frontends it drops.
+    /// The destinations whose security rules it changes, whose frontends it drops, or that it puts in a pool.
     pub addresses: BTreeSet<IpAddr>,
     /// A digest of the users' tags that it sets.
     pub tags: Option<u64>,

@@ -78,7 +78,12 @@ pub fn destination(rule: &Rule, frontend: &ObservedFrontend<'_>) -> Option<Optio
     if rule.properties.floating_ip == Some(true) { frontend.address.map(Some) } else { Some(None) }
 }
 
-/// The port at which they arrive. A rule for all ports has none.
+/// The port that clients use. A rule for all ports has 0.
+pub fn frontend_port(rule: &Rule) -> (Protocol, u16) {
+    (Protocol::parse(&rule.properties.protocol), rule.properties.frontend_port.unwrap_or_default())
+}
+
+/// The port at which its packets arrive. A rule for all ports has none.
 pub fn backend_port(rule: &Rule) -> Option<(Protocol, u16)> {
     let port = rule.properties.backend_port.filter(|port| *port != 0)?;
     Some((Protocol::parse(&rule.properties.protocol), port))
@@ -99,6 +104,8 @@ pub fn adopt<'a>(
     for (resource, effect) in &input.observed.pending {
         effect.services.iter().for_each(|id| pending.entry(id).or_default().push(resource));
     }
+    let denying = input.memory.ledger.services.values().filter(|claim| claim.denies);
+    let denied: HashSet<_> = denying.flat_map(Claim::all_addresses).collect();
     let present = input.cluster.services.values().map(|service| (service, false));
     let mut services: Vec<_> =
         present.chain(absent.iter().map(|service| (service, true))).collect();
@@ -114,12 +121,18 @@ pub fn adopt<'a>(
             rules_known: Ok(()),
         };
         let stored = input.memory.ledger.services.get(&service.id);
-        if let Some(claim) = stored.filter(|claim| !is_stale(claim, service)) {
-            it.claim = claim.clone();
-            claim_shown(input, service, &it.parts, &mut it.claim);
-        } else {
-            claim_by_clues(input, &mut it);
+        let stored = stored.filter(|claim| !is_stale(claim, service));
+        match stored {
+            Some(claim) => {
+                it.claim = claim.clone();
+                claim_shown(input, service, &it.parts, &mut it.claim);
+            }
+            None => claim_by_clues(input, &mut it),
         }
+        if stored.is_none() || input.memory.is_restored {
+            claim_hidden_rules(input, &mut it, stored.is_some());
+        }
+        claim_entries(input, &mut it, stored.map(|_| &denied));
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);
@@ -131,8 +144,8 @@ pub fn adopt<'a>(
 
 /// A status with an address that a settled claim lacks was written by another program.
 fn is_stale(claim: &Claim, service: &Service) -> bool {
-    let has = |it| claim.addresses.contains(it) || claim.additional_addresses.contains(it);
-    !claim.is_changing && !service.reported.iter().all(has)
+    !claim.is_changing
+        && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
 }
 
 /// Adds what the names and tags in Azure give to the Service.
@@ -142,26 +155,12 @@ fn claim_shown(input: Input<'_>, service: &Service, parts: &[Parts<'_>], claim: 
         claim.resources.insert(balancer.clone());
         for frontend in &parts.frontends {
             claim.addresses.extend(frontend.address);
-            // On a frontend that nobody else uses, the entries are the Service's whatever an old claim says.
-            let own = frontend.address.filter(|_| frontend.user_besides(&service.id).is_none());
-            for rule in input
-                .network
-                .group()
-                .zip(own)
-                .into_iter()
-                .flat_map(|(group, it)| group.rules_at(it))
-                .filter(|it| it.is_ours)
-            {
-                claim.has_entries = true;
-                claim.denies |= rule.denies_all();
-            }
             let link = input.network.private_link_on(balancer, frontend.name());
             claim.resources.extend(link.filter(|it| it.is_ours).map(|it| it.resource.id.clone()));
         }
         for (rule, _) in &parts.rules {
             let it = &rule.properties;
-            let port = it.frontend_port.filter(|port| *port != 0);
-            claim.ports.extend(port.map(|port| (Protocol::parse(&it.protocol), port)));
+            claim.ports.extend(Some(frontend_port(rule)).filter(|(_, port)| *port != 0));
             claim.node_ports.extend(backend_port(rule).filter(|_| it.floating_ip != Some(true)));
             // The name alone proves nothing: `egress/pool` does not own a pool `egress-pool`.
             let pool = it.pool_name();
@@ -180,53 +179,70 @@ fn claim_shown(input: Input<'_>, service: &Service, parts: &[Parts<'_>], claim: 
 /// Adds what a Service without a claim may have besides, going by its settings and its status.
 fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     let (network, service) = (input.network, it.service);
-    let is_settled = service.was_served_with(&service.present) && !service.is_leaving;
-    let may_have_more = service.has_finalizer && !is_settled;
     it.is_claimed = network.security_group.is_ok() && (!it.is_absent || service.is_leaving);
     let mut claim = it.shown_claim(input);
     // A shared frontend keeps the name of its first Service, which may be long gone.
     if it.is_absent && !service.is_leaving {
         claim.addresses = it.rules().filter_map(|(_, frontend)| frontend.address).collect();
     }
-    let versions = [Some(&service.present), service.applied.as_ref().map(|it| &it.revision)];
-    for desired in versions
-        .into_iter()
-        .flatten()
-        .filter(|_| !it.parts.is_empty())
-        .map(|revision| &*revision.desired)
-    {
+    for desired in service.versions().filter(|_| !it.parts.is_empty()) {
         claim_ports(desired, &mut claim);
         let additional = desired.additional_addresses.iter();
         claim.additional_addresses.extend(additional.filter(|it| service.reported.contains(it)));
     }
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
-    // A load balancer that is being written already omits what it is losing.
-    let unconfirmed =
-        network.balancers.iter().filter(|it| it.is_ours && it.state() != State::Succeeded);
-    claim.resources.extend(unconfirmed.filter(|_| may_have_more).map(|it| it.id().clone()));
-
-    let addresses = || claim.addresses.iter().chain(&claim.additional_addresses);
-    let rules_at = |address: &IpAddr| {
-        let address = *address;
-        network.group().into_iter().flat_map(move |it| it.rules_at(address))
-    };
-    // On a shared address the denial may be a neighbour's.
-    let is_shared = |address: IpAddr| {
-        network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some())
-    };
-    let may_deny = |address: &&IpAddr| {
-        it.is_absent || service.asked().access.is_restricted || !is_shared(**address)
-    };
-    let denies = addresses().filter(may_deny).flat_map(rules_at).any(|rule| rule.denies_all());
-    let has_entries =
-        addresses().flat_map(rules_at).next().is_some() || service.asked().access.needs_rules();
     let is_hidden =
         network.security_group.is_err() || network.group().is_some_and(|it| it.state().is_busy());
-    claim.has_entries = has_entries || (is_hidden && !it.parts.is_empty());
-    (claim.denies, claim.has_served) = (denies, !service.reported.is_empty());
+    claim.has_entries = is_hidden && !it.parts.is_empty();
     migrate_format_1(input, service, &mut claim);
     it.claim = claim;
+}
+
+/// A load balancer that an earlier process was writing already omits what it is losing.
+fn claim_hidden_rules<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_stored: bool) {
+    let service = it.service;
+    let serves_at = |address: &IpAddr| {
+        it.claim.additional_addresses.contains(address)
+            || it.rules().any(|(_, frontend)| frontend.address == Some(*address))
+    };
+    let is_settled = service.was_served_with(&service.present)
+        && !service.is_leaving
+        && service.reported.iter().all(serves_at);
+    // A failed one may stay so, and must not hold up a Service that the ledger puts elsewhere.
+    let hides = |state: State| state.is_busy() || (state == State::Failed && !is_stored);
+    let hiding = input.network.balancers.iter().filter(|it| it.is_ours && hides(it.state()));
+    let hiding = hiding.filter(|_| service.has_finalizer && !is_settled);
+    it.claim.resources.extend(hiding.map(|it| it.id().clone()));
+}
+
+/// Adds the entries on its addresses, whatever an old claim says. A denial is a neighbour's only if the
+/// ledger says so: `denied` has the addresses of the claims that deny, if the Service has a claim too.
+fn claim_entries<'a>(
+    input: Input<'a>,
+    it: &mut ObservedService<'a>,
+    denied: Option<&HashSet<IpAddr>>,
+) {
+    let (mut has_entries, mut denies) = (false, false);
+    for (group, address) in
+        it.claim.all_addresses().filter_map(|at| Some((input.network.group()?, at)))
+    {
+        let rules = group.rules_at(address).filter(|rule| rule.is_ours);
+        let may_be_its = denied.is_none_or(|all| !all.contains(&address))
+            || it
+                .service
+                .applied
+                .as_ref()
+                .is_some_and(|it| it.revision.desired.access.denies_others);
+        let is_shared =
+            input.network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some());
+        has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
+        denies |= may_be_its && rules.clone().any(|rule| rule.denies_all());
+    }
+    let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();
+    let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);
+    it.claim.has_entries |= has_entries || versions.any(|desired| desired.access.needs_rules());
+    it.claim.denies |= denies;
 }
 
 /// Claims the ports that these settings open.
@@ -359,8 +375,7 @@ fn has_successor(
     rule: &Rule,
     frontend: &ObservedFrontend<'_>,
 ) -> bool {
-    let it = &rule.properties;
-    let port = (Protocol::parse(&it.protocol), it.frontend_port.unwrap_or_default());
+    let (it, port) = (&rule.properties, frontend_port(rule));
     let asks_for_port = |service: &Service| {
         names::is_cluster_pool(input.settings, it.pool_name())
             && service.asked().frontend_ports().contains(&port)

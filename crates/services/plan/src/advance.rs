@@ -57,7 +57,6 @@ pub struct Progress<'a> {
 /// Traffic to some ports of some addresses, and the security rules that it needs.
 pub struct Flow {
     pub addresses: Vec<IpAddr>,
-
     pub ports: Ports,
     pub shapes: Vec<Shape>,
 }
@@ -130,17 +129,14 @@ fn progress<'a>(
     }
     it.block_on(observed.rules_known.clone());
     if !service.claim.node_ports.is_empty() {
-        it.block_on(pools.departures.departed.as_ref().map(drop).map_err(Clone::clone));
+        it.block_on(pools.addresses.is_whole.clone());
     }
     // While the group is being written or has failed, it does not show which entries are in force.
     if service.claim.has_entries {
         if service.claim.is_changing || service.target().is_none() {
             it.block_on(input.admit_to_security_group(service.id()));
         }
-        let group = input.network.security_group.as_ref().map_err(Clone::clone);
-        it.block_on(
-            group.and_then(|group| group.as_ref().map_or(Ok(()), |it| it.in_effect.clone())),
-        );
+        it.block_on(input.network.shows_entries());
     }
 
     let claimed =
@@ -153,12 +149,10 @@ fn progress<'a>(
         {
             continue;
         }
-        let has_failed = || {
-            input.network.balancer(frontend.balancer).is_some_and(|it| it.state() == State::Failed)
-        };
-        let is_withdrawn = matches!(service.intent, Intent::Withdraw) && has_failed();
         let phase = match () {
-            () if !it.is_retiring && !is_withdrawn => Phase::Serving,
+            () if !it.is_retiring && !service.is_withdrawn_from(input, frontend.balancer) => {
+                Phase::Serving
+            }
             () if is_closed(input, &service.claim, frontend) => Phase::Released,
             () => Phase::Closing,
         };
@@ -176,11 +170,17 @@ pub fn is_closed(input: Input<'_>, claim: &Claim, frontend: &ObservedFrontend<'_
 
 /// Whether Azure has confirmed that no security rule of ours names the address.
 pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
-    match &input.network.security_group {
-        Ok(Some(group)) => !group.lists(address) && (group.in_effect.is_ok() || !claim.has_entries),
-        Ok(None) => true,
-        Err(_) => !claim.has_entries,
-    }
+    let is_listed = input.network.group().is_some_and(|group| group.lists(address));
+    // A group that has failed or is forbidden may stay so, and holds up only those that may be in it.
+    !is_listed
+        && (input.network.shows_entries().is_ok() || !(claim.has_entries || is_passing(input)))
+}
+
+/// Whether the security group is only being written or read.
+fn is_passing(input: Input<'_>) -> bool {
+    let scope = input.config.security_group.clone().map(Scope::SecurityGroup);
+    let failure = scope.and_then(|scope| input.observed.failed_reads.get(&scope));
+    input.network.group().map_or(!failure.is_some_and(|it| it.denied), |it| it.state().is_busy())
 }
 
 /// A frontend that another Service still uses or wants is no longer this one's to close.
@@ -411,22 +411,17 @@ fn flows<'a>(
     };
     if Family::BOTH.iter().any(is_on_nodes) {
         let names = Family::BOTH.map(|family| pool_name(input, service.service(), desired, family));
-        let names = names.iter().filter(|_| access.needs_rules());
-        let mut addresses =
-            pools.addresses(names.clone().map(|name| (&target.balancer, name.as_str())))?;
-        addresses.retain(|address| is_on_nodes(&Family::of(*address)));
-        if access.denies_others {
-            let (ports, staying) = (desired.node_ports(), HashSet::from_iter(&addresses));
-            let rules = input.network.group().into_iter().flat_map(|group| &group.rules);
-            let denying = rules.filter(|it| it.denies() && !it.denies_all() && it.concerns(&ports));
-            let guarded = denying.flat_map(|it| it.addresses.iter().copied());
-            let in_use = names.filter_map(|name| pools.get(&target.balancer, name));
-            let leaving = in_use.flat_map(|pool| pools.leaving(input, pool, guarded.clone()));
-            let leaving =
-                leaving.filter(|it| is_on_nodes(&Family::of(*it)) && !staying.contains(it));
-            flows.push(flow(leaving.collect(), true, desired.node_ports()).only_guarded());
+        let mut backends = pools.backends(names.iter().map(|name| (&target.balancer, &**name)))?;
+        if let Some(problem) = backends.unread.filter(|_| access.denies_others) {
+            return refuse(problem);
         }
-        flows.push(flow(addresses, true, desired.node_ports()));
+        for addresses in [&mut backends.serving, &mut backends.leaving] {
+            addresses.retain(|address| is_on_nodes(&Family::of(*address)));
+        }
+        if access.denies_others {
+            flows.push(flow(backends.leaving, true, desired.node_ports()).only_guarded());
+        }
+        flows.push(flow(backends.serving, true, desired.node_ports()));
     }
     Ok(flows)
 }

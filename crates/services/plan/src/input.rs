@@ -6,7 +6,7 @@ use reconcile::{Drift, Observed, ServiceId, Step};
 
 use crate::cluster::Cluster;
 use crate::memory::Memory;
-use crate::observe::Network;
+use crate::observe::{Network, ObservedIp};
 use crate::parse::Service;
 use crate::settings::Settings;
 
@@ -37,6 +37,13 @@ impl Input<'_> {
 
     pub fn admit_to_security_group(&self, service: &ServiceId) -> Step<()> {
         self.config.security_group.iter().try_for_each(|id| self.admit(service, id))
+    }
+
+    /// Whether a Service that is to stay names the public IP or its address.
+    pub fn is_pinned(&self, ip: &ObservedIp<'_>) -> bool {
+        let staying = self.cluster.services.values().filter(|it| !it.is_leaving);
+        let mut sources = staying.flat_map(|it| it.asked().addresses.values());
+        sources.any(|source| source.pins(Some(ip.id()), ip.address))
     }
 
     /// Whether what someone changes in Azure by hand is put back.

@@ -56,11 +56,16 @@ pub struct Claim {
     pub denies: bool,
     /// Azure has not confirmed its latest settings, so a difference is no drift.
     pub is_changing: bool,
-    /// Azure has confirmed some settings of it, even if its status does not show that yet.
-    pub has_served: bool,
+    /// The digest of the settings that Azure last confirmed. Its status may not show them yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmed: Option<String>,
 }
 
 impl Claim {
+    pub fn all_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.union(&self.additional_addresses).copied()
+    }
+
     pub fn resources_of(&self, kind: Kind) -> impl Iterator<Item = &ResourceId> {
         self.resources.iter().filter(move |id| id.is(kind))
     }

@@ -25,6 +25,8 @@ pub struct Memory {
     pub quarantine: Quarantine<ServiceId>,
     pub taggings: Taggings,
     pub(crate) ledger: Ledger,
+    /// The ledger is an earlier process's, which may have written more to Azure than it stored.
+    pub(crate) is_restored: bool,
     pub(crate) brake: Brake,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
     /// The scale sets whose model could not be written, so that their instances wait no longer.
@@ -45,6 +47,7 @@ impl Memory {
             brake: Brake::restored(&ledger.brake, now),
             taggings: Taggings::restored(&ledger.overridden_tags, now),
             ledger,
+            is_restored: true,
             ..Self::default()
         }
     }
@@ -70,7 +73,7 @@ impl Memory {
             self.expired_orphans = plan.orphans.iter().filter(is_old).cloned().collect();
         }
         lessons.once_untagged.iter().for_each(|id| self.taggings.forget(id));
-        self.taggings.learn(&lessons.untagged, now);
+        self.taggings.learn(&lessons.has_tags, now);
         let ledger = Ledger {
             services: lessons.claims.clone(),
             nodes: lessons.nodes.clone(),
@@ -78,7 +81,7 @@ impl Memory {
             overridden_tags: self.taggings.record(),
         };
         let changes = ledger.changes_since(&self.ledger);
-        self.ledger = ledger;
+        (self.ledger, self.is_restored) = (ledger, false);
         changes
     }
 

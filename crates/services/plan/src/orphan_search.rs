@@ -11,7 +11,6 @@ use crate::input::Input;
 use crate::names;
 use crate::observe::{ObservedBalancer, ObservedIp, ip_scope};
 use crate::orphan::{Orphan, OrphanKind};
-use crate::parse::Service;
 use crate::tags::CLUSTER;
 
 pub fn find<'a>(
@@ -86,8 +85,11 @@ impl<'a> Search<'a> {
         }
         for frontend in &balancer.frontends {
             let Some(service) = self.absent_namesake(frontend.name()) else { continue };
-            let is_wanted =
-                |it: &Assignment<'_>| it.target().is_some_and(|target| target.uses(frontend));
+            let is_wanted = |it: &Assignment<'_>| {
+                let is_claimed =
+                    frontend.address.is_some_and(|at| it.claim.addresses.contains(&at));
+                it.target().map_or(is_claimed && !it.observed.is_absent, |it| it.uses(frontend))
+            };
             // A shared frontend keeps the name of its first Service.
             let is_used =
                 frontend.rules.iter().any(|rule| self.absent_namesake(&rule.name).is_none());
@@ -108,16 +110,12 @@ impl<'a> Search<'a> {
     fn look_at(&mut self, view: &mut View<'a>, ip: &ObservedIp<'a>) {
         let is_unclaimed = self.abandoned_ips.contains(ip.id())
             || !ip.services.iter().any(|it| self.keys.contains(it));
-        let is_pinned = |it: &Service| {
-            !it.is_leaving
-                && it.asked().addresses.values().any(|it| it.pins(Some(ip.id()), ip.address))
-        };
         // Without the cluster's tag it may be any cluster's.
         if !is_unclaimed
             || !ip.is_managed()
             || CLUSTER.on(ip.resource).is_none()
             || ip.outside_holder.is_some()
-            || self.input.cluster.services.values().any(is_pinned)
+            || self.input.is_pinned(ip)
         {
             return;
         }

@@ -57,7 +57,7 @@ fn plan_but_for(
 ) -> Plan {
     let config = &*settings.config;
     let mut view = View::new(observed, config);
-    let network = match Network::observe(&mut view, settings, cluster) {
+    let network = match Network::observe(&mut view, settings, cluster, &memory.ledger) {
         Ok(network) => network,
         Err(blocked) => return without_azure(cluster, view, &blocked),
     };
@@ -80,10 +80,10 @@ fn plan_but_for(
         ..Plan::default()
     };
     let mut lessons = Lessons {
-        nodes: pools.departures.recorded.clone(),
+        nodes: pools.addresses.recorded.clone(),
         verdict: pools.departures.verdict.clone(),
         strays: pools.departures.strays.clone(),
-        untagged: diff.untagged,
+        has_tags: diff.has_tags,
         ..Lessons::default()
     };
     for (id, pool) in &pools.all {
@@ -203,14 +203,12 @@ fn next_claim<'a>(
         Intent::Serve(target) if is_finished => {
             let mut claim = Claim {
                 key: service.claim.key.clone(),
-                has_served: true,
+                confirmed: Some(target.revision.digest.clone()),
                 ..observed.shown_claim(input)
             };
             target.claim(input, &mut claim);
             // A pool that was made for the Service is filled to the end, even if pools are pre-configured.
-            // A Local Service's own pool stays its own while no rule shows that.
-            let stays =
-                |id| pools.all.get(id).is_some_and(|pool| pool.is_local || !pool.joins.is_empty());
+            let stays = |id| pools.all.get(id).is_some_and(|pool| !pool.joins.is_empty());
             claim.resources.extend(service.claim.resources.iter().filter(|id| stays(id)).cloned());
             claim
         }
@@ -230,15 +228,11 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>) -> bool {
         !names::is_cluster_pool(input.settings, id.name())
             && balancer.is_some_and(|it| it.pool(id.name()).is_some())
     };
-    let is_group_known = network
-        .security_group
-        .as_ref()
-        .is_ok_and(|it| it.as_ref().is_none_or(|it| it.in_effect.is_ok()));
     observed.parts.iter().any(|it| !it.rules.is_empty() || !it.probes.is_empty())
         || observed.frontends().any(|frontend| frontend.user_besides(service.id()).is_none())
         || network.ips.tagged_with(&service.service().key).next().is_some()
         || service.claim.resources_of(Kind::PUBLIC_IP).any(may_exist)
         || service.claim.resources.iter().any(is_own_pool)
         || observed.rules_known.is_err()
-        || !is_group_known
+        || network.shows_entries().is_err()
 }

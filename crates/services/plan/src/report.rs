@@ -40,9 +40,8 @@ pub struct Lessons {
     /// Pool members without a Node, in sets that have Nodes.
     pub strays: BTreeSet<ResourceId>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
-    /// The resources that lack the users' tags.
-    pub untagged: BTreeSet<ResourceId>,
-    /// Those that lacked them, and are gone.
+    pub has_tags: BTreeMap<ResourceId, bool>,
+    /// The resources that lacked the users' tags, and are gone.
     pub once_untagged: Vec<ResourceId>,
 }
 

@@ -58,6 +58,8 @@ pub struct Wires {
     other_case: u32,
     lost: u32,
     lives: BTreeMap<Process, Life>,
+    /// Each request holds a clone until it is answered or given up.
+    unanswered: Arc<()>,
 }
 
 struct Life {
@@ -79,6 +81,10 @@ impl Wires {
             Noise::OtherCase(count) => self.other_case += count,
             Noise::Lost(count) => self.lost += count,
         }
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        Arc::strong_count(&self.unanswered) > 1
     }
 
     pub fn calm(&mut self) {
@@ -173,6 +179,7 @@ async fn send(
                 .broken(Promise::ConditionalWrites, format!("PUT {path} has no condition"));
         }
     }
+    let _unanswered = world.state().wires.unanswered.clone();
     let mut reply = world.sim.handle(request).await;
     let state = &mut *world.state();
     let status = reply.status();

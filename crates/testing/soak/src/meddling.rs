@@ -76,6 +76,12 @@ impl Meddling {
         if target["properties"]["provisioningState"] != "Succeeded" {
             return;
         }
+        let has_spare = |balancer| parts(balancer, "frontendIPConfigurations").any(has_their_ip);
+        let is_public = !text(&target["name"]).ends_with("-internal");
+        if self == Self::AddFrontend && is_public && of_type(&azure, "loadBalancers").any(has_spare)
+        {
+            return;
+        }
         let serial = {
             let meddlings = &mut world.state().counts.meddlings;
             *meddlings += 1;
@@ -117,11 +123,10 @@ impl Meddling {
                 "subnet": {"id": network_id("virtualNetworks/vnet/subnets/ilb")},
                 "privateIPAllocationMethod": "Static", "privateIPAddress": format!("10.225.0.{}", 100 + serial),
             }})),
-            Self::AddFrontend if parts.iter().all(is_ours) => {
+            Self::AddFrontend => {
                 let address = json!({"id": network_id(&format!("publicIPAddresses/{THEIRS}-spare"))});
                 parts.push(json!({"name": name, "properties": {"publicIPAddress": address}}));
             }
-            Self::AddFrontend => {}
             Self::AddRoute => parts.push(json!({"name": name, "properties": {
                 "addressPrefix": format!("172.16.{serial}.0/24"), "nextHopType": "Internet",
             }})),
@@ -152,6 +157,11 @@ impl Meddling {
         }
         None
     }
+}
+
+fn has_their_ip(frontend: &Value) -> bool {
+    text(&frontend["name"]).starts_with(THEIRS)
+        && !frontend["properties"]["publicIPAddress"].is_null()
 }
 
 fn pick<T>(mut options: Vec<T>, choice: usize) -> Option<T> {

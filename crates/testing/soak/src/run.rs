@@ -204,6 +204,7 @@ impl State {
     fn is_expecting(&self) -> bool {
         let latest = self.watch_is_stale_until.max(self.kubelets_are_silent_until);
         !self.resizes.is_empty()
+            || self.wires.has_unanswered()
             || self.leases.is_troubled()
             || latest > tokio::time::Instant::now()
     }

@@ -20,6 +20,12 @@ pub enum Trace {
     Address(IpAddr),
 }
 
+impl Trace {
+    pub fn machine(&self) -> Option<&ResourceId> {
+        if let Self::Machine(id) = self { Some(id) } else { None }
+    }
+}
+
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -109,11 +115,7 @@ impl Census {
         view: &mut View<'_>,
         unseen: impl Iterator<Item = &'t Trace>,
     ) -> Option<Vec<Trace>> {
-        let machine = |trace: &Trace| match trace {
-            Trace::Machine(id) => Some(id.clone()),
-            Trace::Address(_) => None,
-        };
-        let mut ours: BTreeSet<_> = unseen.filter_map(machine).collect();
+        let mut ours: BTreeSet<_> = unseen.filter_map(Trace::machine).cloned().collect();
         if ours.is_empty() {
             return Some(Vec::new());
         }

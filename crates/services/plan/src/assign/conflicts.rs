@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use azure::model::Rule;
 use azure::{Name, ResourceId};
 use foldhash::HashMap;
 use reconcile::{ServiceId, Step, View, refuse, wait};
 
 use super::target::{Target, TargetAddress, TargetIp};
-use crate::adopt::ObservedService;
+use crate::adopt::{ObservedService, frontend_port};
 use crate::input::Input;
 use crate::names;
 use crate::observe::ObservedFrontend;
@@ -29,10 +28,6 @@ pub struct Taken<'a> {
     /// The user's own IP has no tag to say who holds its label, so the oldest Service does.
     dns_labels: BTreeMap<ResourceId, (&'a Service, &'a Option<Name>)>,
     local_pools: HashMap<Name, &'a Service>,
-}
-
-fn port_of(rule: &Rule) -> (Protocol, u16) {
-    (Protocol::parse(&rule.properties.protocol), rule.properties.frontend_port.unwrap_or_default())
 }
 
 impl<'a> Taken<'a> {
@@ -167,8 +162,10 @@ impl<'a> Taken<'a> {
                 self.reserved.extend(
                     frontend.observed.is_none().then(|| (address, target.balancer.clone())),
                 );
-                let ports =
-                    rules.iter().map(port_of).map(|(protocol, port)| (address, protocol, port));
+                let ports = rules
+                    .iter()
+                    .map(frontend_port)
+                    .map(|(protocol, port)| (address, protocol, port));
                 self.ports.extend(ports.map(|port| (port, service.service)));
             }
         }
@@ -228,7 +225,7 @@ impl<'a> Taken<'a> {
             return Ok(());
         };
         let observed: HashMap<_, _> =
-            frontend.rules.iter().map(|rule| (port_of(rule), &rule.name)).collect();
+            frontend.rules.iter().map(|rule| (frontend_port(rule), &rule.name)).collect();
         let balancer =
             self.input.network.balancer(&target.balancer).map(|it| &it.resource.properties);
         let nat_user = |(protocol, number)| {
@@ -240,7 +237,7 @@ impl<'a> Taken<'a> {
             });
             nat.next().map(|nat| &nat.name)
         };
-        for port @ (protocol, number) in wanted.rules.iter().map(port_of) {
+        for port @ (protocol, number) in wanted.rules.iter().map(frontend_port) {
             let taken_by = |user: &str| {
                 let (protocol, frontend) = (protocol.in_balancer_rules(), frontend.name());
                 format!(

@@ -354,16 +354,8 @@ pub fn subnet<'a>(view: &mut View<'a>, name: Option<&Name>, field: &str) -> Step
 pub fn read_private_links(view: &mut View<'_>, service: &ObservedService<'_>) -> Step<()> {
     let named = [&view.config.private_link_group, &service.service.asked().private_link_group];
     let claimed = service.claim.resources_of(Kind::PRIVATE_LINK).map(ResourceId::group);
-    let read = |scope| {
-        view.read(&scope).or_else(|it| if view.is_denied(&scope) { Ok(()) } else { Err(it) })
-    };
-    named
-        .into_iter()
-        .cloned()
-        .chain(claimed)
-        .map(Scope::PrivateLinks)
-        .map(read)
-        .fold(Ok(()), Step::and)
+    let scopes = named.into_iter().cloned().chain(claimed).map(Scope::PrivateLinks);
+    scopes.map(|scope| view.read_unless_denied(&scope)).fold(Ok(()), Step::and)
 }
 
 /// Azure has no load balancer without a frontend, so all that is on one goes with the last.

@@ -5,6 +5,7 @@
 
 mod cluster_name;
 mod conflicts;
+mod fallback;
 mod frontend;
 mod placement;
 mod public_ip;
@@ -14,11 +15,12 @@ mod target;
 use std::collections::BTreeSet;
 
 use azure::model::State;
-use azure::{Kind, Name, Scope, Unreadable};
+use azure::{Kind, Name, ResourceId, Scope, Unreadable};
 use reconcile::{Blocked, Family, Notice, ServiceId, Step, View, refuse, wait};
 
 use self::cluster_name::NameCheck;
 use self::conflicts::Taken;
+use self::fallback::may_go_back;
 use self::frontend::FrontendResolver;
 pub use self::frontend::{is_deletable, read_private_links, subnet, zones};
 use self::placement::Placement;
@@ -29,7 +31,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::ip_scope;
-use crate::parse::{AddressSource, Applied, DesiredService, Revision, Service};
+use crate::parse::{Access, AddressSource, Applied, DesiredService, Revision, Service};
 
 pub struct Assignment<'a> {
     pub observed: &'a ObservedService<'a>,
@@ -73,6 +75,21 @@ impl<'a> Assignment<'a> {
 
     pub fn is_refused(&self) -> bool {
         matches!(self.blocked, Some(Blocked::Refuse(_)))
+    }
+
+    /// Whether what a failed write left on the load balancer is to be taken back.
+    pub fn is_withdrawn_from(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
+        matches!(self.intent, Intent::Withdraw)
+            && input.network.balancer(balancer).is_some_and(|it| it.state() == State::Failed)
+    }
+
+    /// What its old entries may admit. A public Service that cannot become internal does not stay open.
+    pub fn limit(&self, input: Input<'a>) -> Access {
+        let by_azure = self.target().and_then(|it| input.admit(self.id(), &it.balancer).err());
+        let is_refused = self.is_refused() || matches!(by_azure, Some(Blocked::Refuse(_)));
+        let is_public = self.observed.rules().any(|(_, frontend)| frontend.ip().is_some());
+        let asked = self.service().asked();
+        if is_refused && is_public { asked.public_access() } else { asked.access.clone() }
     }
 
     /// Whether Azure once confirmed its target, so that any difference is drift.
@@ -140,23 +157,14 @@ impl<'a> Assigner<'_, 'a> {
             None => self.resolve(it, &service.present, None),
         };
         let (blocked, applied) = match (self.must_go_back(it, &present), present) {
-            (Some(blocked), _) if service.reported.is_empty() && !it.claim.has_served => {
+            (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
                 return (Intent::Withdraw, Some(blocked));
             }
             (Some(blocked), _) => (blocked, service.applied.as_ref()),
             (None, Ok(target)) => return (Intent::Serve(target), None),
             (None, Err(waiting @ Blocked::Wait(_))) => (waiting, None),
             (None, Err(refused)) => {
-                // Unless a change of ours is half done, going back is a repair of drift.
-                let is_repaired =
-                    |applied| self.input.repairs_drift_of(service) && describes(applied, it);
-                (
-                    refused,
-                    service
-                        .applied
-                        .as_ref()
-                        .filter(|applied| it.claim.is_changing || is_repaired(applied)),
-                )
+                (refused, service.applied.as_ref().filter(|was| may_go_back(self.input, it, was)))
             }
         };
         let applied = applied.filter(|applied| {
@@ -290,15 +298,10 @@ impl<'a> Assigner<'_, 'a> {
     /// holds nothing up, unless a frontend leads there.
     fn read_public_ips(&mut self, it: &ObservedService<'a>, desired: &DesiredService) -> Step<()> {
         let view = &mut *self.view;
-        let mut known =
-            it.ip_scopes_in_use(self.input).map(|it| view.read(&it)).fold(Ok(()), Step::and);
-        for scope in other_ip_scopes(it, desired) {
-            known = known.and(
-                view.read(&scope)
-                    .or_else(|it| if view.is_denied(&scope) { Ok(()) } else { Err(it) }),
-            );
-        }
-        known?;
+        let in_use = it.ip_scopes_in_use(self.input).map(|it| view.read(&it));
+        let known = in_use.fold(Ok(()), Step::and);
+        let others = other_ip_scopes(it, desired);
+        others.iter().map(|it| view.read_unless_denied(it)).fold(known, Step::and)?;
         view.rule_out(|scope, item| {
             matches!(scope, Scope::PublicIps(_) | Scope::PrivateLinks(_))
                 && may_be_of(item, it.service, desired)
@@ -319,23 +322,6 @@ impl<'a> Assigner<'_, 'a> {
             (Some(_), read) => read.as_ref().map(drop).map_err(Clone::clone),
         }
     }
-}
-
-/// Whether Azure still has the last applied settings, or a part of them. If it has gone on to others,
-/// going back would take away what works.
-fn describes(applied: &Applied, it: &ObservedService<'_>) -> bool {
-    let desired = &*applied.revision.desired;
-    let names = desired.addresses.keys().flat_map(|family| {
-        desired
-            .ports
-            .iter()
-            .map(|port| names::rule(it.id(), desired, port.protocol, port.number, *family))
-    });
-    let names: BTreeSet<_> = names.collect();
-    // Whoever had finished a move to another address would have reported that.
-    let mut reported =
-        it.rules().filter(|(_, at)| at.address.is_none_or(|it| applied.addresses.contains(&it)));
-    reported.all(|(rule, _)| names.contains(&rule.name) || it.forbids(rule))
 }
 
 /// The lists of public IPs that its settings or its claim name.

@@ -156,10 +156,10 @@ impl<'a> Target<'a> {
         };
         let is_in_use =
             |name: &&Name| all.rules.iter().any(|rule| **name == rule.properties.probe_name());
-        self.addresses
-            .iter()
-            .all(|it| it.frontend.definition.is_none() && all.pool(&it.pool).is_some())
-            && rules.len() == self.rules().count()
+        self.addresses.iter().all(|it| {
+            it.frontend.definition.is_none()
+                && (it.rules.is_empty() || all.pool(&it.pool).is_some())
+        }) && rules.len() == self.rules().count()
             && self
                 .rules()
                 .all(|wanted| rules.get(&wanted.name).is_some_and(|it| same_rule(it, wanted)))

@@ -261,9 +261,7 @@ impl<'a> Draft<'_, '_, 'a> {
         for part in parts {
             for name in part.released_pools.iter().filter(|it| !pools.contains(it)) {
                 let all = &mut self.body.properties;
-                if self.observed.is_some_and(|it| it.pool(name).is_some())
-                    && !all.has_other_use_for(name)
-                {
+                if all.pool(name).is_some() && !all.has_other_use_for(name) {
                     all.pools.edit().retain(|pool| pool.name != *name);
                     self.changed.insert(part.service, true);
                 }

@@ -16,8 +16,8 @@ pub struct Diff {
     /// One for each Service, in the order of the assignments.
     pub findings: Vec<Finding>,
     pub node_notices: BTreeSet<(String, Notice)>,
-    /// The resources that lack the users' tags.
-    pub untagged: BTreeSet<ResourceId>,
+    /// Whether resources have the users' tags. Those that always had them are left out.
+    pub has_tags: BTreeMap<ResourceId, bool>,
 }
 
 #[derive(Clone, Default)]
@@ -97,11 +97,13 @@ impl<'v, 'a> Differ<'v, 'a> {
         keep: &[Name],
         exists: bool,
     ) -> Option<(Tags, u64)> {
-        let merged = Tags::merged(present, wanted, keep).filter(|_| !self.view.is_pending(id))?;
-        self.diff.untagged.extend(exists.then(|| id.clone()));
+        let merged = (!self.view.is_pending(id)).then(|| Tags::merged(present, wanted, keep))?;
+        if exists && (merged.is_some() || self.input.memory.taggings.is_overridden(id)) {
+            self.diff.has_tags.insert(id.clone(), merged.is_none());
+        }
         // A new resource has them from its first write, whatever became of a namesake's.
         let taggings = if exists { &self.input.memory.taggings } else { &Taggings::default() };
-        Some((merged, taggings.admit(id, wanted)?))
+        Some((merged?, taggings.admit(id, wanted)?))
     }
 
     /// The same for a resource that the Services share, which is left alone unless tags are configured.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::config::PoolType;
-use azure::model::{Interface, Link, Pool, PoolMember, State, Vm};
+use azure::model::{Interface, Link, Pool, State, Vm};
 use azure::{Kind, ResourceId, Scope};
 use foldhash::HashMap;
 use reconcile::{
@@ -20,7 +20,7 @@ use crate::assign::{Assignment, Intent, Target, read_private_links};
 use crate::node::Node;
 use crate::observe::{ObservedBalancer, ObservedRule};
 use crate::parse::Ports;
-use crate::pools::{Departures, Fill, Member, PoolMembership, Pools};
+use crate::pools::{Fill, Member, NodeAddresses, PoolMembership, Pools};
 use crate::security_rule::{Shape, Verdict};
 
 const HELD: &str = "many Nodes vanished while their machines run, so the brake keeps them in the \
@@ -31,10 +31,14 @@ pub fn diff<'a>(
     pools: &'a Pools<'a>,
     machines: &mut MachineEdits<'a>,
 ) {
+    let has_no_nodes = differ.input.cluster.joining_nodes().next().is_none();
+    let no_nodes = has_no_nodes
+        .then(|| ("UnAvailableLoadBalancer", "there is no Node to send its traffic to".into()));
+    let held = (pools.departures.verdict.held() > 0).then(|| (brake::REASON, HELD.to_owned()));
     for pool in pools.all.values().filter(|pool| !pool.is_pre_configured) {
         let filled = pool.observed.map_or(Ok(()), |(balancer, observed)| {
-            let departures = &pools.departures;
-            let mut filler = Filler { differ, machines, departures, pool, balancer, observed };
+            let nodes = &pools.addresses;
+            let mut filler = Filler { differ, machines, nodes, pool, balancer, observed };
             match filler.differ.input.config.pool_type {
                 _ if !filler.is_open() => Ok(()),
                 PoolType::NodeIp => filler.by_address(),
@@ -45,26 +49,17 @@ pub fn diff<'a>(
             Err(Blocked::Refuse(problem)) => Some(("UpdateLoadBalancerFailed", problem.message)),
             _ => None,
         };
-        let has_no_nodes = differ.input.cluster.joining_nodes().next().is_none();
-        let no_nodes = has_no_nodes
-            .then(|| ("UnAvailableLoadBalancer", "there is no Node to send its traffic to".into()));
-        let held = (pools.departures.verdict.held() > 0).then(|| (brake::REASON, HELD.to_owned()));
-        for (reason, message) in failure.or(no_nodes).into_iter().chain(held) {
+        for (reason, message) in failure.iter().chain(&no_nodes).take(1).chain(&held) {
             pool.users.iter().for_each(|user| differ.warn(*user, reason, message.clone()));
         }
     }
     for leaver in &pools.departures.leavers {
         machines.edit(leaver.member, leaver.node).leave.extend(leaver.pools.iter().cloned());
     }
-    for balancer in differ
-        .input
-        .network
-        .balancers
-        .iter()
-        .filter(|it| !machines.is_emptying(it.id()))
-        .collect::<Vec<_>>()
-    {
-        reapply_failed_nics(differ, balancer, machines);
+    for balancer in &differ.input.network.balancers {
+        if !machines.is_emptying(balancer.id()) {
+            reapply_failed_nics(differ, balancer, machines);
+        }
     }
 }
 
@@ -72,7 +67,7 @@ struct Filler<'f, 'v, 'a> {
     differ: &'f mut Differ<'v, 'a>,
     machines: &'f mut MachineEdits<'a>,
     pool: &'a PoolMembership<'a>,
-    departures: &'a Departures<'a>,
+    nodes: &'a NodeAddresses,
     balancer: &'a ObservedBalancer<'a>,
     observed: &'a Pool,
 }
@@ -123,7 +118,7 @@ impl<'a> Filler<'_, '_, 'a> {
                 && it
                     .addresses
                     .iter()
-                    .any(|it| Family::of(*it) == family && self.departures.is_node(*it))
+                    .any(|it| Family::of(*it) == family && self.nodes.standing(*it).is_some())
         });
         let denied: Ports = on_nodes.filter_map(ObservedRule::ports).flatten().collect();
         let rules = self.balancer.resource.properties.rules.iter().chain(coming).filter(|it| {
@@ -147,13 +142,9 @@ impl<'a> Filler<'_, '_, 'a> {
         }
     }
 
-    fn listed(&self) -> impl Iterator<Item = &PoolMember> {
-        self.observed.properties.members.iter().filter(|it| it.properties.address().is_some())
-    }
-
     fn by_interface(&mut self) -> Step<()> {
         // NICs cannot join a pool that lists addresses.
-        if self.listed().next().is_some() {
+        if self.pool.listed().next().is_some() {
             let mut body = self.observed.clone();
             (body.properties.members, body.properties.network) = ([].into_iter().collect(), None);
             return self.write(Action::Put(json!(body)), |write| {
@@ -175,8 +166,7 @@ impl<'a> Filler<'_, '_, 'a> {
     /// Members change by a write to the pool, because what a write to the load balancer does to them is not documented.
     fn by_address(&mut self) -> Step<()> {
         let (pool, config) = (self.pool, self.differ.input.config);
-        let has_addresses = self.listed().next().is_some();
-        let has_nics = !self.observed.properties.interfaces.is_empty();
+        let (has_addresses, has_nics) = (pool.listed().next().is_some(), pool.has_nics());
         if has_nics && !has_addresses {
             self.check_no_private_link()?;
         }
@@ -209,7 +199,7 @@ impl<'a> Filler<'_, '_, 'a> {
         let members =
             pool.members.iter().filter(|it| pool.takes_members || matches!(it, Cow::Borrowed(_)));
         let is_as_listed = members.clone().all(|it| matches!(it, Cow::Borrowed(_)));
-        if is_as_listed && members.clone().count() == self.listed().count() {
+        if is_as_listed && members.clone().count() == self.pool.listed().count() {
             return Ok(());
         }
         let new = members.clone().filter(|it| matches!(it, Cow::Owned(_)));
@@ -239,6 +229,7 @@ impl<'a> Filler<'_, '_, 'a> {
         let (before, after) = (names(self.observed), names(&body));
         self.write(Action::Put(json!(body)), |write| {
             let effect = &mut write.effect;
+            effect.addresses.extend(new);
             for (these, others, pools) in [
                 (&before, &after, &mut effect.left_pools),
                 (&after, &before, &mut effect.joined_pools),

@@ -7,7 +7,7 @@ mod security_group;
 use std::net::IpAddr;
 
 use azure::config::Sku;
-use azure::model::{LoadBalancer, PrivateLink, PublicIp};
+use azure::model::{LoadBalancer, PrivateLink, PublicIp, State};
 use azure::{Name, ResourceId, Scope};
 use foldhash::HashMap;
 use reconcile::{ServiceId, Step, View};
@@ -16,6 +16,7 @@ pub use self::balancer::{ObservedBalancer, ObservedFrontend, Parts};
 pub use self::public_ip::{ObservedIp, PublicIps, ip_scope};
 pub use self::security_group::{LegacyRule, ObservedGroup, ObservedRule, admits_more_than};
 use crate::cluster::Cluster;
+use crate::ledger::Ledger;
 use crate::names;
 use crate::settings::Settings;
 use crate::tags::{CLUSTER, LINK_OWNER};
@@ -38,9 +39,14 @@ pub struct ObservedLink<'a> {
 
 impl<'a> Network<'a> {
     /// Fails until the load balancers and the cluster's public IPs are known. Nothing can be said without them.
-    pub fn observe(view: &mut View<'a>, settings: &Settings, cluster: &Cluster) -> Step<Self> {
+    pub fn observe(
+        view: &mut View<'a>,
+        settings: &Settings,
+        cluster: &Cluster,
+        ledger: &Ledger,
+    ) -> Step<Self> {
         let config = view.config;
-        let security_group = ObservedGroup::read(view, cluster);
+        config.security_group.iter().for_each(|id| view.want(&Scope::SecurityGroup(id.clone())));
         if config.sku == Sku::Standard && config.has_zones() && !cluster.services.is_empty() {
             view.want(&Scope::Zones);
         }
@@ -77,6 +83,14 @@ impl<'a> Network<'a> {
                 }
             }
         }
+        let is_the_clusters = |id: &ServiceId| {
+            let mut frontends =
+                balancers.iter().filter(|it| it.is_ours).flat_map(|it| &it.frontends);
+            cluster.services.contains_key(id)
+                || ledger.services.contains_key(id)
+                || frontends.any(|it| it.has_rule_of(id))
+        };
+        let security_group = ObservedGroup::read(view, cluster, is_the_clusters);
         let link = |resource: &'a PrivateLink| {
             let cluster = CLUSTER.on(resource).filter(|_| LINK_OWNER.on(resource).is_some());
             let is_ours = cluster.is_some_and(|it| it.eq_ignore_ascii_case(&settings.cluster_name));
@@ -101,6 +115,16 @@ impl<'a> Network<'a> {
     /// The security group, if it has been read and exists.
     pub fn group(&self) -> Option<&ObservedGroup<'a>> {
         self.security_group.as_ref().ok()?.as_ref()
+    }
+
+    pub fn may_hide_rules(&self) -> bool {
+        self.balancers.iter().any(|it| it.is_ours && it.state() != State::Succeeded)
+    }
+
+    /// Passes if the security group shows the entries that are in force.
+    pub fn shows_entries(&self) -> Step<()> {
+        let group = self.security_group.as_ref().map_err(Clone::clone)?;
+        group.as_ref().map_or(Ok(()), |group| group.in_effect.clone())
     }
 
     pub fn private_link_on(

@@ -40,7 +40,11 @@ pub struct ObservedRule<'a> {
 }
 
 impl<'a> ObservedGroup<'a> {
-    pub(super) fn read(view: &mut View<'a>, cluster: &Cluster) -> Step<Option<Self>> {
+    pub(super) fn read(
+        view: &mut View<'a>,
+        cluster: &Cluster,
+        is_the_clusters: impl Fn(&ServiceId) -> bool,
+    ) -> Step<Option<Self>> {
         let Some(id) = &view.config.security_group else { return Ok(None) };
         let scope = Scope::SecurityGroup(id.clone());
         let Some(resource) = view.get::<SecurityGroup>(&scope, id)? else { return Ok(None) };
@@ -55,7 +59,9 @@ impl<'a> ObservedGroup<'a> {
             resource,
             in_effect: view.in_effect(&scope, id, State::of(&resource.properties.state)),
             rules,
-            legacy_rules: all().filter_map(|rule| LegacyRule::new(rule, cluster)).collect(),
+            legacy_rules: all()
+                .filter_map(|rule| LegacyRule::new(rule, cluster, &is_the_clusters))
+                .collect(),
             changing: view.observed.pending.get(id).map(|effect| &effect.addresses),
             by_address,
         }))
@@ -170,7 +176,11 @@ pub struct LegacyRule<'a> {
 }
 
 impl<'a> LegacyRule<'a> {
-    fn new(resource: &'a SecurityRule, cluster: &Cluster) -> Option<Self> {
+    fn new(
+        resource: &'a SecurityRule,
+        cluster: &Cluster,
+        is_the_clusters: impl Fn(&ServiceId) -> bool,
+    ) -> Option<Self> {
         let parts: Vec<&str> = resource.name.split('-').collect();
         let owner = ServiceId::in_name(parts.first()?);
         let port = parts.windows(3).find_map(|it| match it {
@@ -185,7 +195,7 @@ impl<'a> LegacyRule<'a> {
         };
         // A rule for any destination is the cluster's only if one of its Services is behind it.
         let is_ours = match &owner {
-            Some(owner) => !is_open_ended() || cluster.services.contains_key(owner),
+            Some(owner) => !is_open_ended() || is_the_clusters(owner),
             None => {
                 parts.first() == Some(&"shared")
                     && (!is_open_ended() || cluster.services.values().any(shares_it))

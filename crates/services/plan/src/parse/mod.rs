@@ -20,6 +20,6 @@ pub use self::applied::{Applied, Revision};
 pub use self::condition::Condition;
 pub use self::desired::{AddressSource, DesiredService, Mode};
 pub use self::listener::{Listener, ProbeName};
-pub use self::port::{Ports, Protocol};
+pub use self::port::{Port, Ports, Protocol};
 pub use self::private_link::DesiredPrivateLink;
 pub use self::service::{FINALIZER, Pin, Service};

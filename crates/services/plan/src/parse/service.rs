@@ -117,6 +117,11 @@ impl Service {
         &self.present.desired
     }
 
+    /// Its present settings, and its last applied ones.
+    pub(crate) fn versions(&self) -> impl Iterator<Item = &DesiredService> {
+        [self.asked()].into_iter().chain(self.applied.as_ref().map(|it| &*it.revision.desired))
+    }
+
     pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }

@@ -13,8 +13,7 @@ use crate::input::Input;
 use crate::node::{Membership, Node};
 
 pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &Departures<'a>) {
-    let listed = pool.observed.into_iter().flat_map(|(_, it)| it.properties.members.iter());
-    let listed: Vec<_> = listed.filter_map(|it| Some((it.properties.address()?, it))).collect();
+    let listed: Vec<_> = pool.listed().collect();
     let wanted = match &pool.nodes {
         Ok(nodes) if !pool.is_pre_configured => {
             Some(members(input, pool, nodes, &listed, departures))
@@ -27,18 +26,14 @@ pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &De
     pool.members =
         wanted.unwrap_or_else(|| listed.iter().map(|(_, it)| Cow::Borrowed(*it)).collect());
     pool.is_read = pool.nodes.as_ref().map(drop).map_err(Clone::clone);
-    let addresses = pool.members.iter().filter_map(|member| member.properties.address());
-    pool.addresses =
-        pool.is_read.clone().map(|()| addresses.chain(departures.kept_in(&pool.id)).collect());
 
-    let has_nics = pool.observed.is_some_and(|(_, it)| !it.properties.interfaces.is_empty());
     let is_losing = input
         .observed
         .pending
         .get(&pool.balancer)
         .is_some_and(|it| it.left_pools.contains(&pool.id));
     let keeps_one = pool.members.iter().any(|member| matches!(member, Cow::Borrowed(_)));
-    pool.fill = match (has_nics || !listed.is_empty(), pool.members.is_empty()) {
+    pool.fill = match (pool.has_nics() || !listed.is_empty(), pool.members.is_empty()) {
         (true, _) if is_losing || !keeps_one => Fill::Changing,
         (true, _) => Fill::Confirmed,
         (false, false) => Fill::Coming,
@@ -56,8 +51,10 @@ fn members<'a>(
     let mut missing: HashMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(pool.family)?, &*node.name))).collect();
     let (mut members, mut others) = (Vec::new(), Vec::new());
+    let kept = departures.kept.get(&pool.id);
     for (address, member) in listed {
-        let stays = missing.remove(address).is_some() || departures.is_kept(&pool.id, *address);
+        let stays =
+            missing.remove(address).is_some() || kept.is_some_and(|it| it.contains(address));
         if stays { members.push(Cow::Borrowed(*member)) } else { others.push(*member) }
     }
     if !others.is_empty() {

@@ -1,26 +1,24 @@
 //! Pools that machines join by naming them on a NIC.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use azure::ResourceId;
 use azure::config::Sku;
 use azure::model::{State, Vm};
 use foldhash::HashSet;
-use reconcile::{Blocked, Drift, Notice, Step, View};
+use reconcile::{Drift, Notice, Step, View};
 
-use super::departures::Departures;
 use super::member::{Member, Slot};
 use super::membership::{Fill, Join, PoolMembership};
 use crate::input::Input;
 use crate::names;
-use crate::node::{Membership, Node};
+use crate::node::Node;
 use crate::report::MemberState;
 
 const NOT_JOINED: &str = "UpdateLoadBalancerFailed";
 
 /// Where a machine stands toward a pool that its Node should be in.
-enum Standing {
+enum Prospect {
     In,
     Joins(Slot),
     /// It may be able to later.
@@ -35,8 +33,7 @@ pub fn fill<'a>(
     pool: &mut PoolMembership<'a>,
     notices: &mut BTreeSet<(String, Notice)>,
 ) {
-    let links = pool.observed.iter().flat_map(|(_, pool)| pool.properties.interfaces.iter());
-    let listed: HashSet<_> = links.filter_map(|link| Member::id_behind(&link.id)).collect();
+    let listed: HashSet<_> = pool.nics().collect();
     let nodes = if pool.is_pre_configured { Ok(Vec::new()) } else { pool.nodes.clone() };
     pool.is_read = nodes.as_ref().map(drop).map_err(Clone::clone);
     let is_busy = input.observed.pending.values().any(|effect| effect.scope.holds_machines());
@@ -62,11 +59,6 @@ pub fn fill<'a>(
     // Of the members that are no Nodes of ours to look after, only the load balancer tells.
     let is_leaving =
         |id| input.observed.pending.get(id).is_some_and(|it| it.left_pools.contains(&pool.id));
-    let has_addresses = pool
-        .observed
-        .iter()
-        .flat_map(|(_, it)| it.properties.members.iter())
-        .any(|it| it.properties.address().is_some());
     let others = listed.iter().filter(|id| !seen.contains(id) && !is_leaving(id));
     for id in BTreeSet::from_iter(others.filter(|_| pool.fill < Fill::Confirmed)) {
         // A read of the machine is newer than the load balancer's list, which also has those that are joining.
@@ -81,7 +73,7 @@ pub fn fill<'a>(
             }
         });
     }
-    if has_addresses || (may_shrink && pool.fill == Fill::Confirmed) {
+    if pool.listed().next().is_some() || (may_shrink && pool.fill == Fill::Confirmed) {
         pool.fill = Fill::Changing;
     }
 }
@@ -114,8 +106,8 @@ impl<'a> Filler<'_, 'a> {
         let Some(member) = member? else { return Ok(()) };
         self.seen.insert(member.id());
         let pending = self.input.observed.pending.get(member.id());
-        let fill = match standing(self.input, member, self.pool) {
-            Standing::In => {
+        let fill = match prospect(self.input, member, self.pool) {
+            Prospect::In => {
                 // If its operation fails, it blocks the load balancer.
                 if member.is_changing()
                     && (matches!(member, Member::Nic(_)) || self.pool.fill < Fill::Confirmed)
@@ -131,7 +123,7 @@ impl<'a> Filler<'_, 'a> {
                     Fill::Confirmed
                 }
             }
-            Standing::Joins(slot) if self.is_to_rejoin(member, node) => {
+            Prospect::Joins(slot) if self.is_to_rejoin(member, node) => {
                 // A write that another process sent may be what took it out.
                 self.may_shrink |= member.is_changing() && self.listed.contains(member.id());
                 if !waits_for_model {
@@ -139,12 +131,12 @@ impl<'a> Filler<'_, 'a> {
                 }
                 Fill::Coming
             }
-            Standing::Joins(_) => Fill::Empty,
-            Standing::NotNow => {
+            Prospect::Joins(_) => Fill::Empty,
+            Prospect::NotNow => {
                 self.view.watch(&member.scope(), member.id());
                 if member.is_changing() { Fill::Coming } else { Fill::Empty }
             }
-            Standing::Cannot(why) => {
+            Prospect::Cannot(why) => {
                 self.warn(node, NOT_JOINED, format!("not in {}: {why}", self.pool.id.short()));
                 Fill::Empty
             }
@@ -158,13 +150,13 @@ impl<'a> Filler<'_, 'a> {
         if let Some(waits) = self.models.get(model.id()) {
             return *waits;
         }
-        let standing = standing(self.input, model, self.pool);
-        match standing {
-            Standing::Joins(slot) => self.pool.joins.push(Join { member: model, slot, node }),
-            Standing::NotNow => self.view.watch(&model.scope(), model.id()),
-            Standing::In | Standing::Cannot(_) => {}
+        let prospect = prospect(self.input, model, self.pool);
+        match prospect {
+            Prospect::Joins(slot) => self.pool.joins.push(Join { member: model, slot, node }),
+            Prospect::NotNow => self.view.watch(&model.scope(), model.id()),
+            Prospect::In | Prospect::Cannot(_) => {}
         }
-        let waits = matches!(standing, Standing::Joins(_))
+        let waits = matches!(prospect, Prospect::Joins(_))
             && !self.input.memory.failing_models.contains(model.id());
         *self.models.entry(model.id()).or_insert(waits)
     }
@@ -214,62 +206,32 @@ impl<'a> Filler<'_, 'a> {
     }
 }
 
-/// Every address of the Nodes that are in the pool or about to be, as upstream lists them.
-pub fn addresses<'a>(
-    input: Input<'a>,
-    view: &mut View<'a>,
-    pool: &PoolMembership<'a>,
-    departures: &Departures<'a>,
-) -> Step<Vec<IpAddr>> {
-    let wanted: HashSet<&str> =
-        pool.nodes.as_ref().map_err(Clone::clone)?.iter().map(|it| &*it.name).collect();
-    departures.is_complete.clone()?;
-    let mut addresses: Vec<_> = departures.kept_in(&pool.id).collect();
-    for node in input.cluster.nodes.values().filter(|node| node.membership != Membership::Leaves) {
-        let may_join = !pool.is_pre_configured && wanted.contains(&*node.name);
-        let member = machine_of(view, node)
-            .and_then(|vm| vm.map_or(Ok(None), |it| Member::of_machine(view, it)));
-        let gets_traffic = match member {
-            Err(waiting @ Blocked::Wait(_)) => return Err(waiting),
-            // One scale set that cannot be read must not keep the rules of all Nodes from changing.
-            Err(Blocked::Refuse(_)) => wanted.contains(&*node.name),
-            Ok(None) => false,
-            Ok(Some(member)) => match standing(input, member, pool) {
-                Standing::In => true,
-                Standing::Joins(_) => may_join,
-                // What a NIC shows while it is being written is not yet where its traffic goes.
-                Standing::NotNow => {
-                    may_join
-                        && member.is_changing()
-                        && matches!(prospect(input, member, pool), Standing::Joins(_))
-                }
-                Standing::Cannot(_) => false,
-            },
-        };
-        addresses.extend(departures.addresses_of(node).filter(|_| gets_traffic));
-    }
-    Ok(addresses)
+/// Whether a machine that should be in the pool can join it, now or once its present write has ended.
+pub fn may_come_to_join(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> bool {
+    let now = prospect(input, member, pool);
+    let is_deferred = matches!(now, Prospect::NotNow) && member.is_changing();
+    matches!(if is_deferred { once_writable(input, member, pool) } else { now }, Prospect::Joins(_))
 }
 
-fn machine_of<'a>(view: &mut View<'a>, node: &Node) -> Step<Option<&'a Vm>> {
+pub fn machine_of<'a>(view: &mut View<'a>, node: &Node) -> Step<Option<&'a Vm>> {
     node.find_machine(view)?.map_or(Ok(None), |id| view.machine(&id))
 }
 
-fn standing(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> Standing {
+fn prospect(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> Prospect {
     if member.pools().any(|named| *named == pool.id) {
-        return Standing::In;
+        return Prospect::In;
     }
     // Writing a Failed NIC is what mends it, and our own write may have left it so.
     if (member.is_unwritable() && member.state() != State::Failed) || member.is_off() {
-        return Standing::NotNow;
+        return Prospect::NotNow;
     }
-    prospect(input, member, pool)
+    once_writable(input, member, pool)
 }
 
 /// Whether a machine that is not in the pool could join it, whatever its state.
-fn prospect(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> Standing {
+fn once_writable(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> Prospect {
     let Some((slot, configuration)) = member.slot(pool.family) else {
-        return Standing::Cannot(format!(
+        return Prospect::Cannot(format!(
             "its primary NIC has no {} configuration to use",
             pool.family
         ));
@@ -278,8 +240,8 @@ fn prospect(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> 
     let is_another = |it: &ResourceId| names::stem(it) != names::stem(&pool.balancer);
     match balancers.find(is_another).filter(|_| input.config.sku == Sku::Standard) {
         Some(other) => {
-            Standing::Cannot(format!("its NIC is behind load balancer {}", other.name()))
+            Prospect::Cannot(format!("its NIC is behind load balancer {}", other.name()))
         }
-        None => Standing::Joins(slot),
+        None => Prospect::Joins(slot),
     }
 }

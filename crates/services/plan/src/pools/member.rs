@@ -46,6 +46,10 @@ impl<'a> Member<'a> {
         Ok(Some(Self::Instance(vm)))
     }
 
+    pub fn of_machine_id(view: &mut View<'a>, id: &ResourceId) -> Step<Option<Self>> {
+        view.get(&Scope::of_machine(id), id)?.map_or(Ok(None), |vm| Self::of_machine(view, vm))
+    }
+
     /// The instance or NIC behind an IP configuration that a pool lists.
     pub fn id_behind(configuration: &ResourceId) -> Option<ResourceId> {
         let nic = configuration.parent()?;

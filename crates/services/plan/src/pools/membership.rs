@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use azure::ResourceId;
 use azure::model::{Pool, PoolMember};
-use reconcile::{Family, Step};
+use reconcile::{Family, Problem, Step};
 
 use super::member::{Member, Slot};
 use crate::node::Node;
@@ -35,8 +35,36 @@ pub struct PoolMembership<'a> {
     /// Passes if all of its machines could be read.
     pub is_read: Step<()>,
     pub fill: Fill,
-    /// The addresses of the Nodes that it has or will have. Empty unless a Service sends traffic to those.
-    pub addresses: Step<Vec<IpAddr>>,
+    /// For a pool of NICs it is empty unless a Service sends traffic to the Nodes' addresses.
+    pub backends: Step<Backends>,
+}
+
+#[derive(Default)]
+pub struct Backends {
+    /// The addresses of the machines that are in the pool to stay, or are about to join.
+    pub serving: Vec<IpAddr>,
+    /// Those of the machines that may get its traffic until they have left.
+    pub leaving: Vec<IpAddr>,
+    /// Why a machine's addresses are missing, if they are.
+    pub unread: Option<Problem>,
+}
+
+impl<'a> PoolMembership<'a> {
+    /// The members that Azure lists by address.
+    pub fn listed(&self) -> impl Iterator<Item = (IpAddr, &'a PoolMember)> + Clone + use<'a> {
+        let members = self.observed.into_iter().flat_map(|(_, it)| it.properties.members.iter());
+        members.filter_map(|it| Some((it.properties.address()?, it)))
+    }
+
+    /// The instances and NICs that Azure lists.
+    pub fn nics(&self) -> impl Iterator<Item = ResourceId> + use<'a> {
+        let links = self.observed.into_iter().flat_map(|(_, it)| it.properties.interfaces.iter());
+        links.filter_map(|link| Member::id_behind(&link.id))
+    }
+
+    pub fn has_nics(&self) -> bool {
+        self.observed.is_some_and(|(_, it)| !it.properties.interfaces.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

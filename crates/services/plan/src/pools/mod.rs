@@ -1,34 +1,38 @@
 //! Which Nodes belong in which backend pool, and whether a pool can take traffic.
 
 mod assignment;
+mod backends;
 mod by_address;
 mod by_interface;
 mod departures;
 mod member;
 mod membership;
+mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use azure::config::{PoolType, Sku};
-use azure::model::State;
 use azure::{Name, ResourceId};
 use reconcile::{Family, Notice, Step, View};
 
 use self::assignment::NodeAssignment;
-pub use self::departures::Departures;
+use self::departures::Departures;
 pub use self::member::{Member, Slot};
-pub use self::membership::{Fill, PoolMembership};
+pub use self::membership::{Backends, Fill, PoolMembership};
+use self::roster::Roster;
+pub use self::roster::{NodeAddresses, Standing};
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::names;
 use crate::node::Node;
+use crate::parse::Ports;
 use crate::report::KnownMembers;
 
 /// The pools that some Service uses. The others are left as they are.
 pub struct Pools<'a> {
     pub all: BTreeMap<ResourceId, PoolMembership<'a>>,
     pub departures: Departures<'a>,
+    pub addresses: NodeAddresses,
     pub node_notices: BTreeSet<(String, Notice)>,
 }
 
@@ -38,34 +42,19 @@ impl<'a> Pools<'a> {
     }
 
     /// The destinations of traffic that is sent to these pools without a floating IP.
-    pub fn addresses<'p>(
+    pub fn backends<'p>(
         &self,
         pools: impl IntoIterator<Item = (&'p ResourceId, &'p str)>,
-    ) -> Step<Vec<IpAddr>> {
-        let pools: BTreeSet<_> = pools.into_iter().collect();
-        let found = pools.into_iter().filter_map(|(balancer, pool)| self.get(balancer, pool));
-        Ok(found.map(|pool| pool.addresses.clone()).collect::<Step<Vec<_>>>()?.concat())
-    }
-
-    /// The addresses that the pool may send traffic to besides, until they have left it. Of a pool of
-    /// addresses that is being written only `guarded` can tell, the addresses that have a deny entry.
-    pub fn leaving(
-        &self,
-        input: Input<'a>,
-        pool: &PoolMembership<'a>,
-        guarded: impl Iterator<Item = IpAddr>,
-    ) -> Vec<IpAddr> {
-        let Some((balancer, observed)) = pool.observed else { return Vec::new() };
-        let is_unsure = input.config.pool_type == PoolType::NodeIp
-            && (balancer.state() != State::Succeeded
-                || input.observed.pending.contains_key(balancer.id()));
-        let listed = observed.properties.members.iter().filter_map(|it| it.properties.address());
-        let machines = self.departures.leaving.get(&pool.id).into_iter().flatten().copied();
-        listed
-            .chain(machines)
-            .chain(guarded.filter(|_| is_unsure))
-            .filter(|it| self.departures.is_node(*it))
-            .collect()
+    ) -> Step<Backends> {
+        let mut all = Backends::default();
+        let pools = BTreeSet::from_iter(pools).into_iter();
+        for pool in pools.filter_map(|(balancer, pool)| self.get(balancer, pool)) {
+            let backends = pool.backends.as_ref().map_err(Clone::clone)?;
+            all.serving.extend(&backends.serving);
+            all.leaving.extend(&backends.leaving);
+            all.unread = all.unread.or(backends.unread.clone());
+        }
+        Ok(all)
     }
 }
 
@@ -87,20 +76,25 @@ pub fn memberships<'a>(
             _ => assignment.nodes_of(&stem),
         };
     }
-    let departures = departures::find(input, view, &all, services);
-    let needs_addresses = services.iter().any(|service| !service.claim.node_ports.is_empty());
+    let roster = Roster::new(input, view);
+    let managed: Vec<_> = all.values().filter(|pool| !pool.is_pre_configured).collect();
+    let departures = departures::find(input, view, &roster, &managed);
+    let node_ports: Ports = services.iter().flat_map(|it| &it.claim.node_ports).copied().collect();
     for pool in all.values_mut() {
         match input.config.pool_type {
             PoolType::NodeIp => by_address::fill(input, pool, &departures),
             PoolType::NodeIpConfiguration => {
-                by_interface::fill(input, view, pool, &mut node_notices);
-                if needs_addresses {
-                    pool.addresses = by_interface::addresses(input, view, pool, &departures);
-                }
+                by_interface::fill(input, view, pool, &mut node_notices)
             }
         }
+        pool.backends =
+            backends::find(input, view, (&roster, &departures), pool, !node_ports.is_empty());
     }
-    Pools { all, departures, node_notices }
+    let mut addresses = NodeAddresses::new(input, view, &roster, &all, &departures, &node_ports);
+    if services.iter().all(|service| service.claim.resources.is_empty()) {
+        addresses.recorded.clear();
+    }
+    Pools { all, departures, addresses, node_notices }
 }
 
 fn in_use<'a>(
@@ -161,7 +155,7 @@ fn in_use<'a>(
             known_members: KnownMembers::default(),
             is_read: Ok(()),
             fill: Fill::Empty,
-            addresses: Ok(Vec::new()),
+            backends: Ok(Backends::default()),
         };
         Some((id, pool))
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use azure::model::{Frontend, FrontendProperties, Probe, Rule, State};
+use azure::model::{Frontend, FrontendProperties, Probe, Rule};
 use azure::{Name, ResourceId};
 use reconcile::Family;
 
@@ -46,17 +46,17 @@ pub fn render<'a>(
         ids.sort();
         ids.dedup();
         for id in ids {
-            let observed = input.network.balancer(id);
             let mut part = BalancerPart { service: position, ..Default::default() };
             let here = target.filter(|target| target.balancer == *id);
-            let has_failed = observed.is_some_and(|it| it.state() == State::Failed);
-            let is_withdrawn = matches!(service.intent, Intent::Withdraw) && has_failed;
             if let Some(target) = here.filter(|target| !target.is_built) {
                 part.build(input, service, target, progress);
-            } else if progress.is_retiring || is_withdrawn {
+            } else if progress.is_retiring || service.is_withdrawn_from(input, id) {
                 part.retire(service, id, here, progress);
             } else if matches!(service.intent, Intent::Keep) && service.is_refused() {
                 part.narrow(service, id);
+            }
+            if progress.is_retiring || part.rules.is_some() {
+                part.release_pools(service, id, here);
             }
             if !part.is_empty() {
                 all.entry(id).or_default().push(part);
@@ -133,6 +133,15 @@ impl<'a> BalancerPart<'a> {
             .iter()
             .filter(|(it, phase)| *phase == Phase::Released && it.balancer == balancer);
         self.released_frontends.extend(released.map(|(frontend, _)| *frontend));
+    }
+
+    /// A Local Service's own pool goes with its last rule, which alone shows whose it is.
+    fn release_pools(
+        &mut self,
+        service: &Assignment<'a>,
+        balancer: &ResourceId,
+        here: Option<&Target<'a>>,
+    ) {
         let has_pool = service.claim.resources.iter().any(|id| id.is_inside(balancer));
         let local_pools = Family::BOTH
             .into_iter()
@@ -140,7 +149,7 @@ impl<'a> BalancerPart<'a> {
             .map(|it| names::local_pool(&service.claim.key, it));
         self.released_pools.extend(local_pools.filter(|pool| {
             service.claim.resources.contains(&names::pool_id(balancer, pool))
-                && here.is_none_or(|target| target.addresses.iter().all(|it| it.pool != *pool))
+                && here.is_none_or(|it| it.rules().all(|rule| pool != rule.properties.pool_name()))
         }));
     }
 }

@@ -51,11 +51,7 @@ pub fn render<'a>(
             let is_undercut = |(_, (it, _)): &Subject<'_>| {
                 let is_wider = |at: &IpAddr| {
                     address.is_none_or(|it| it == *at)
-                        && admits_more_than(
-                            rule.resource,
-                            &it.service().asked().access,
-                            Family::of(*at),
-                        )
+                        && admits_more_than(rule.resource, &it.limit(input), Family::of(*at))
                 };
                 let pinned = it
                     .target()

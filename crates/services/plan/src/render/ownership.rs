@@ -9,39 +9,33 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::observe::ObservedRule;
 use crate::parse::Protocol;
-use crate::pools::Departures;
+use crate::pools::{NodeAddresses, Standing};
 
 pub struct Ownership<'a> {
     input: Input<'a>,
     services: &'a [Assignment<'a>],
-    departures: &'a Departures<'a>,
+    nodes: &'a NodeAddresses,
     /// The Services that claim each address, and each port of the Nodes.
     by_address: HashMap<IpAddr, Vec<usize>>,
     by_node_port: HashMap<(Protocol, u16), Vec<usize>>,
 }
 
 impl<'a> Ownership<'a> {
-    pub fn new(
-        input: Input<'a>,
-        services: &'a [Assignment<'a>],
-        departures: &'a Departures<'a>,
-    ) -> Self {
+    pub fn new(input: Input<'a>, services: &'a [Assignment<'a>], nodes: &'a NodeAddresses) -> Self {
         let (mut by_address, mut by_node_port) =
             (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
         for (position, Assignment { claim, .. }) in services.iter().enumerate() {
-            for address in claim.addresses.union(&claim.additional_addresses) {
-                by_address.entry(*address).or_default().push(position);
-            }
+            claim.all_addresses().for_each(|it| by_address.entry(it).or_default().push(position));
             claim
                 .node_ports
                 .iter()
                 .for_each(|port| by_node_port.entry(*port).or_default().push(position));
         }
-        Self { input, services, departures, by_address, by_node_port }
+        Self { input, services, nodes, by_address, by_node_port }
     }
 
     pub fn is_node(&self, address: IpAddr) -> bool {
-        self.departures.is_node(address)
+        self.nodes.standing(address).is_some()
     }
 
     pub fn at_address(
@@ -87,7 +81,7 @@ impl<'a> Ownership<'a> {
             rule.ports()
                 .is_some_and(|mut ports| ports.any(|it| self.by_node_port.contains_key(&it)))
         };
-        self.departures.present.contains(&address)
+        self.nodes.is_at_least(address, Standing::Node)
             || claimers().any(|it| holds(it) || (is_sure(it) && names(&it.claim)))
             || (self.is_node(address) && has_our_node_port())
     }

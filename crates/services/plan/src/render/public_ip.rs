@@ -8,7 +8,6 @@ use crate::advance::{Progress, is_unlisted};
 use crate::assign::{Assignment, Target, TargetIp};
 use crate::input::Input;
 use crate::observe::ObservedIp;
-use crate::parse::Service;
 
 #[derive(Default)]
 pub struct RenderedIp<'a> {
@@ -35,14 +34,10 @@ pub fn render<'a>(
         }
         let is_done = |ip: &&ObservedIp<'_>| {
             let frontend = || input.network.frontend_of(ip.resource);
-            let is_pinned = |it: &Service| {
-                !it.is_leaving
-                    && it.asked().addresses.values().any(|it| it.pins(Some(ip.id()), ip.address))
-            };
             target.is_none_or(|target| !target.uses_ip(ip.id()))
                 && frontend().is_none_or(|frontend| !frontend.has_rule_of(service.id()))
                 // Removing an orphan must not cost a living Service the address that it asks for.
-                && !(service.observed.is_absent && input.cluster.services.values().any(is_pinned))
+                && !(service.observed.is_absent && input.is_pinned(ip))
         };
         let may_let_go = progress.is_retiring && service.observed.rules_known.is_ok();
         for ip in input

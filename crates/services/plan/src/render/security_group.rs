@@ -19,7 +19,7 @@ use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::observe::{ObservedGroup, ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Protocol};
-use crate::pools::{Fill, Pools};
+use crate::pools::{Fill, Pools, Standing};
 use crate::security_rule::{Shape, Verdict};
 
 pub struct RenderedGroup<'a> {
@@ -75,7 +75,7 @@ pub fn render<'a>(
             untouched: Vec::new(),
             lacking: BTreeMap::new(),
             legacy: legacy_rules::render(input, group, services, progress),
-            ownership: Ownership::new(input, services, &pools.departures),
+            ownership: Ownership::new(input, services, &pools.addresses),
         },
     };
     it.open_by_default = it.find_open_by_default();
@@ -260,7 +260,7 @@ impl<'a> Renderer<'a> {
                 continue;
             }
             let is_node = ownership.is_node(address);
-            let departures = &self.pools.departures;
+            let is_at_least = |standing| self.pools.addresses.is_at_least(address, standing);
             // Nobody looks after the pool of a Service that is gone or going, so any Node may still be in it.
             let is_unwatched = || {
                 let mut claimers = rule
@@ -270,13 +270,20 @@ impl<'a> Renderer<'a> {
                     .flat_map(|it| ownership.at_port(address, it));
                 claimers.any(|(_, it)| it.observed.is_absent || it.service().is_leaving)
             };
-            let is_needed = departures.is_in_service(address)
-                || (is_guard && (departures.may_get_traffic(address) || is_unwatched()));
+            let is_needed = is_at_least(Standing::Backend)
+                || (is_guard && (is_at_least(Standing::Leaving) || is_unwatched()));
             if is_node && (rule.denies_all() || !is_needed) {
                 continue;
             }
-            let mut by_keeper: BTreeMap<usize, Ports> = BTreeMap::new();
-            for port in self.ports_of(rule, address) {
+            let (ports, mut by_keeper) =
+                (self.ports_of(rule, address), BTreeMap::<_, Ports>::new());
+            // A load balancer that is being written omits the rules that it is losing, and no claim may name them.
+            let is_unclaimed = |port: &_| ownership.at_port(address, *port).next().is_none();
+            if is_guard && self.input.network.may_hide_rules() && ports.iter().any(is_unclaimed) {
+                untouched.insert(address);
+                continue;
+            }
+            for port in ports {
                 let keeper = self.keeper(address, port, is_guard);
                 let keeper =
                     keeper.filter(|it| !rule.denies_all() || self.services[*it].claim.denies);
@@ -313,7 +320,7 @@ impl<'a> Renderer<'a> {
         mut addresses: Vec<IpAddr>,
     ) -> Vec<IpAddr> {
         let (it, say) = (&self.services[service], self.roles[service].0);
-        let present = &self.limit_of(it);
+        let present = &it.limit(self.input);
         let Some(family) = addresses.first().map(|address| Family::of(*address)) else {
             return addresses;
         };
@@ -329,7 +336,8 @@ impl<'a> Renderer<'a> {
             None => return addresses,
         };
         // A new Node gets what the others have.
-        let is_on_nodes = addresses.iter().any(|it| self.pools.departures.is_in_service(*it));
+        let is_on_nodes =
+            addresses.iter().any(|it| self.pools.addresses.is_at_least(*it, Standing::Backend));
         let may_open = !it.service().is_leaving
             && !it.observed.is_absent
             && self.input.admit(it.id(), self.group.id()).is_ok();
@@ -341,16 +349,6 @@ impl<'a> Renderer<'a> {
         }
         shapes.iter().for_each(|shape| self.grant(service, shape, addresses.iter().copied()));
         Vec::new()
-    }
-
-    /// What the Service's old entries may admit. A public one that cannot become internal does not stay open.
-    fn limit_of(&self, service: &Assignment<'a>) -> Access {
-        let asked = service.service().asked();
-        let by_azure =
-            service.target().and_then(|it| self.input.admit(service.id(), &it.balancer).err());
-        let is_refused = service.is_refused() || matches!(by_azure, Some(Blocked::Refuse(_)));
-        let is_public = service.observed.rules().any(|(_, frontend)| frontend.ip().is_some());
-        if is_refused && is_public { asked.public_access() } else { asked.access.clone() }
     }
 
     /// A Service that now denies other sources does so also where its old rules still take traffic.
@@ -394,8 +392,9 @@ impl<'a> Renderer<'a> {
             let Some(&first) = addresses.first() else { continue };
             ports.retain(|port| self.keeper(first, *port, true) == Some(service));
             // The default rules admitted its sources so far, and the denial must not shut them out.
+            let has_entry = |at: &IpAddr| self.group.rules_at(*at).any(|it| it.concerns(&ports));
             let was_open_by_default =
-                is_private && !self.group.rules_at(first).any(|rule| rule.concerns(&ports));
+                is_private && !it.service().reported.is_empty() && !addresses.iter().any(has_entry);
             let mut open = ports.clone();
             open.retain(|port| at.is_some() || it.service().asked().has_node_port(*port));
             for family in Family::BOTH {
@@ -418,6 +417,6 @@ impl<'a> Renderer<'a> {
             .rules()
             .filter(|(rule, frontend)| destination(rule, frontend) == Some(None));
         let pools = rules.map(|(rule, frontend)| (frontend.balancer, rule.properties.pool_name()));
-        self.pools.addresses(pools).unwrap_or_default()
+        self.pools.backends(pools).unwrap_or_default().serving
     }
 }

@@ -66,7 +66,7 @@ pub async fn run(world: &World, arm: arm::Client) {
                     world.ring();
                 }
             }
-            let write = plan.write.as_ref().map(|_| "the route table".to_owned());
+            let write = reconciler.is_writing().then(|| "the route table".to_owned());
             let edit = plan.edits.first_key_value().map(|edit| format!("{edit:?}"));
             state.set_unfinished("the Node controllers", write.or(edit));
         }

@@ -41,6 +41,7 @@ pub async fn run(world: &World, arm: arm::Client) {
             let resize = world.state().resizes.pop();
             match resize {
                 Some(resize) => {
+                    world.state().set_unfinished("the autoscaler", Some("a resize".into()));
                     timeout(PATIENCE, ask(world, &provider, resize)).await.unwrap_or(())
                 }
                 None if timeout_at(next, news.changed()).await.is_err() => break,

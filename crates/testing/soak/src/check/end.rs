@@ -35,6 +35,7 @@ impl Checker {
         let coming = entries(&Network::of(azure));
         let all = coming.iter().chain(&self.now.entries);
         self.untracked.entries.extend(all.map(|it| (it.destination, it.port)));
+        self.services.values_mut().for_each(Record::doubt_unfinished_edit);
         self.untracked.parts.extend(Part::all(azure).into_iter().map(|it| it.id));
     }
 
@@ -62,8 +63,9 @@ impl Checker {
 
     fn may_stay(&self, part: &Part) -> bool {
         // Nothing but the ledger leads to another resource group, so nobody can report what is there.
-        let is_out_of_sight =
-            !part.id.starts_with("rg/") && self.untracked.parts.contains(&part.id);
+        let is_out_of_sight = !part.id.starts_with("rg/")
+            && self.untracked.parts.contains(&part.id)
+            && !self.untracked.reported.contains_key(&part.id);
         let is_reported = self.untracked.reported.iter().any(|(id, since)| {
             // Only the ledger told that a Local Service's pool was its own, so that stays with the load balancer.
             let pool_of = part
@@ -160,9 +162,12 @@ impl Checker {
             })
         };
         let mut ours = self.now.entries.iter().filter(|it| it.destination != theirs);
-        let stray = ours.find(|it| {
-            !self.untracked.entries.contains(&(it.destination, it.port)) && !is_asked_for(it)
-        });
+        let is_untracked = |it: &Entry| {
+            // A denial of all ports becomes one of each when a neighbour needs the others open.
+            let ports = [it.port].into_iter().chain((it.effect == Effect::Denies).then_some(0));
+            ports.into_iter().any(|port| self.untracked.entries.contains(&(it.destination, port)))
+        };
+        let stray = ours.find(|it| !is_untracked(it) && !is_asked_for(it));
         stray.map(|entry| format!("nobody asks for {entry:?}"))
     }
 

@@ -185,6 +185,9 @@ impl Checker {
                 return Some(format!("{destination}:{port} has no rule"));
             };
             if rule.backends.is_empty() {
+                if !is_final && self.was_just_emptied(destination) {
+                    continue;
+                }
                 return Some(format!("the pool behind {destination} is empty"));
             }
             let is_misplaced =

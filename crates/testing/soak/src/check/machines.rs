@@ -23,6 +23,8 @@ pub struct Ledger {
     departed: BTreeSet<IpAddr>,
     /// Those of them that may still be leaving a pool.
     leaving: BTreeSet<IpAddr>,
+    /// The frontends that have lost such a machine, until the controller has caught up.
+    emptied: BTreeSet<IpAddr>,
     /// The addresses of new machines, until the controller has caught up with their Nodes.
     newborn: BTreeSet<IpAddr>,
     /// The machines that lost their Nodes together, and how many Nodes stayed.
@@ -100,6 +102,25 @@ impl Checker {
         self.machines.leaving.extend(addresses);
     }
 
+    /// Whether the deletion of a machine emptied the pool behind the address so lately that no read need show it.
+    pub(super) fn was_just_emptied(&self, address: IpAddr) -> bool {
+        self.machines.emptied.contains(&address)
+    }
+
+    /// A write that a dead process sent runs on, and no read shows which pools it takes a machine out of.
+    pub fn controller_starts(&mut self, coming: &[Value]) {
+        let backends = |network: &crate::traffic::Network| -> BTreeSet<_> {
+            let rules =
+                network.frontends.iter().flat_map(|it| it.rules.iter().map(move |rule| (it, rule)));
+            rules
+                .flat_map(|(at, rule)| rule.backends.iter().map(|it| (at.balancer.clone(), *it)))
+                .collect()
+        };
+        let (now, coming) =
+            (backends(&self.now.network), backends(&crate::traffic::Network::of(coming)));
+        self.machines.leaving.extend(now.difference(&coming).map(|(_, address)| *address));
+    }
+
     pub fn nodes_vanish(&mut self, nodes: &Objects, dropped: &[String]) {
         let ledger = &self.machines;
         let is_steady = |it: &IpAddr| !ledger.departed.contains(it) && !ledger.newborn.contains(it);
@@ -129,6 +150,7 @@ impl Checker {
             }
         }
         ledger.moved.clear();
+        ledger.emptied.clear();
         if !self.tampered.is_empty() && self.unserved().is_none() {
             self.tampered.clear();
         }
@@ -219,7 +241,13 @@ impl Checker {
         self.now.machines.get(node).is_some_and(|it| !it.luns.contains(&(lun, disk.into())))
     }
 
-    pub(super) fn note_births(&mut self, before: &Picture) {
+    pub(super) fn note_births_and_deaths(&mut self, before: &Picture) {
+        for frontend in &before.network.frontends {
+            let mut backends = frontend.rules.iter().flat_map(|rule| &rule.backends);
+            if backends.any(|it| self.now.machine_at(*it).is_none()) {
+                self.machines.emptied.insert(frontend.address);
+            }
+        }
         for (name, machine) in
             self.now.machines.iter().filter(|(it, _)| !before.machines.contains_key(*it))
         {

@@ -120,7 +120,7 @@ impl Checker {
         let before = self
             .look_again(|| format!("ended: {}", written.splitn(8, '/').last().unwrap_or_default()));
         replaced.iter().for_each(|(old, position)| self.check_foreign(old, *position));
-        self.note_births(&before);
+        self.note_births_and_deaths(&before);
         self.check_traffic(&before);
         self.check_machines(&before, nodes);
     }

@@ -24,6 +24,8 @@ pub struct Record {
     /// What Azure must come to show. A refused Service that was never applied is owed nothing.
     pub goal: Option<Terms>,
     applied: Option<Terms>,
+    /// What Lazuli last applied, and so has in the Service's condition.
+    recorded: Option<Terms>,
     /// Upstream keeps no record of what it applied, so only Azure has those settings.
     is_applied_by_upstream: bool,
     /// The reported addresses, for as long as no edit may change them.
@@ -50,10 +52,23 @@ impl Record {
     /// Settings that only Azure had are lost once Azure is changed.
     pub fn forget_upstreams_settings(&mut self) {
         if std::mem::take(&mut self.is_applied_by_upstream) {
-            self.applied = None;
-            if self.latest.is_bad {
-                (self.goal, self.settled) = (None, None);
-            }
+            self.forget_applied();
+        }
+    }
+
+    /// Without the ledger, an edit that is half done looks like one that upstream has applied.
+    pub fn doubt_unfinished_edit(&mut self) {
+        if self.settled.is_none() {
+            self.forget_applied();
+        }
+    }
+
+    /// If it is refused, it may go on with what Azure shows or with what its condition records.
+    fn forget_applied(&mut self) {
+        self.applied = None;
+        self.versions.extend(self.recorded.filter(|it| !self.versions.contains(it)));
+        if self.latest.is_bad {
+            (self.goal, self.settled) = (None, None);
         }
     }
 }
@@ -69,6 +84,7 @@ impl Checker {
             versions: Vec::new(),
             goal: None,
             applied: None,
+            recorded: None,
             is_applied_by_upstream: false,
             settled: None,
             is_leaving: false,
@@ -76,6 +92,15 @@ impl Checker {
         };
         let record = self.services.entry(owner(service)).or_insert_with(new);
         let terms = Terms::of(ask, &self.now.network);
+        // Sources that upstream has applied to the same rule look like an edit by hand.
+        let rule = |it: Option<Terms>| it.map(|it| (it.ask.port, it.ask.is_udp, it.ask.floats));
+        if ask.is_bad
+            && record.recorded != record.applied
+            && rule(record.recorded) == rule(record.applied)
+        {
+            record.latest = ask;
+            record.forget_upstreams_settings();
+        }
         let narrowed: Vec<_> = record.versions.iter().map(|it| it.narrowed_by(&terms)).collect();
         for version in narrowed.into_iter().chain((!ask.is_bad).then_some(terms)) {
             if !record.versions.contains(&version) {
@@ -180,6 +205,7 @@ impl Checker {
             false => record.applied?.narrowed_by(&present),
         };
         record.applied = Some(terms);
+        record.recorded = if status.is_upstream { record.recorded } else { Some(terms) };
         record.is_applied_by_upstream =
             status.is_upstream && (is_news || record.is_applied_by_upstream);
         let is_goal = record.goal == Some(terms)

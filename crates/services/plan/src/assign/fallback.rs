@@ -1,0 +1,51 @@
+//! Whether a refused Service goes back to its last applied settings, or keeps what Azure shows.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use azure::model::Rule;
+use reconcile::Family;
+
+use crate::adopt::{ObservedService, backend_port, destination};
+use crate::input::Input;
+use crate::names;
+use crate::observe::{ObservedFrontend, admits_more_than};
+use crate::parse::{Applied, Port};
+
+/// Unless a change of ours has come after the last applied settings, going back is a repair of drift.
+pub fn may_go_back(input: Input<'_>, it: &ObservedService<'_>, applied: &Applied) -> bool {
+    it.claim.is_changing
+        || it.claim.confirmed.as_ref().is_some_and(|digest| *digest != applied.revision.digest)
+        || (input.repairs_drift_of(it.service) && describes(input, applied, it))
+}
+
+/// Whether Azure still has the last applied settings, or a part of them. If another program has
+/// gone on to others, going back would take away what works.
+fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> bool {
+    let (desired, present) = (&*applied.revision.desired, &it.service.asked().access);
+    let rules = desired.addresses.keys().flat_map(|&family| {
+        let name = move |at: &Port| names::rule(it.id(), desired, at.protocol, at.number, family);
+        desired.ports.iter().map(move |port| (name(port), desired.floats(family)))
+    });
+    let rules: BTreeSet<_> = rules.collect();
+    let admits_newer_sources = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
+        let ports = backend_port(rule).into_iter().collect();
+        let is_there = |address: &IpAddr| {
+            destination(rule, frontend).is_some_and(|to| to.is_none_or(|to| to == *address))
+        };
+        let entries = input.network.group().into_iter().flat_map(|group| &group.rules);
+        entries.filter(|entry| entry.is_as_written && entry.concerns(&ports)).any(|entry| {
+            let exceeds = |access, at| admits_more_than(entry.resource, access, Family::of(at));
+            let mut at = entry.addresses.iter().copied().filter(is_there);
+            at.any(|at| exceeds(&desired.access, at) && !exceeds(present, at))
+        })
+    };
+    // Whoever had finished a move to another address would have reported that.
+    let mut reported =
+        it.rules().filter(|(_, at)| at.address.is_none_or(|it| applied.addresses.contains(&it)));
+    reported.all(|(rule, frontend)| {
+        let is_recorded =
+            rules.contains(&(rule.name.clone(), rule.properties.floating_ip == Some(true)));
+        it.forbids(rule) || (is_recorded && !admits_newer_sources(rule, frontend))
+    })
+}
