@@ -8,6 +8,7 @@ use reconcile::{Family, Policy, Taggings};
 
 use crate::admission::Admission;
 use crate::cluster::Cluster;
+use crate::edit::Network;
 use crate::identity::Address;
 use crate::plan::Plan;
 use crate::route_owners::{Ledger, RouteOwners};
@@ -22,6 +23,8 @@ pub struct Memory {
     pub(crate) route_owners: RouteOwners,
     /// What ARM showed of each Node's machine when the Node last agreed with it.
     pub(crate) agreed_addresses: BTreeMap<String, Vec<Address>>,
+    /// The Nodes that were called routed, until the watch shows that.
+    pub(crate) called_routed: BTreeSet<String>,
     pub admission: Admission,
     pub taggings: Taggings,
     /// The Nodes whose machines are being checked. Filling it in rounds lets them share reads.
@@ -33,6 +36,11 @@ impl Memory {
     pub fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.allocations.learn(cluster, plan);
         self.admission.learn(cluster, plan.write.is_some().then_some(plan.makes_room));
+        let routed = plan.edits.iter().filter(|(_, edit)| edit.network == Some(Network::Routed));
+        self.called_routed.extend(routed.map(|(uid, _)| uid.clone()));
+        self.called_routed.retain(|uid| {
+            cluster.hosts.get(uid).is_some_and(|it| it.is_network_unavailable != Some(false))
+        });
         self.agreed_addresses.retain(|uid, _| cluster.hosts.contains_key(uid));
         self.agreed_addresses.extend(plan.agreed_addresses.iter().cloned());
         if let Some((orphaned, now)) = &plan.orphaned {

@@ -194,10 +194,10 @@ impl<'a> Table<'a> {
 
     /// A failed table shows what was sent, so it proves no route that was not confirmed earlier.
     fn trusts(&self, host: &Host) -> bool {
+        let is_called_routed = host.is_network_unavailable == Some(false)
+            || self.memory.called_routed.contains(&host.uid);
         // A CNI may set the condition too.
-        !self.has_failed
-            || (host.is_network_unavailable == Some(false)
-                && !self.memory.admission.has_failed(&host.name))
+        !self.has_failed || (is_called_routed && !self.memory.admission.has_failed(&host.name))
     }
 
     fn serves(&self, host: &Host) -> bool {

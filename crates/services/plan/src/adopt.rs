@@ -59,6 +59,12 @@ impl<'a> ObservedService<'a> {
             || it.frontend_port.is_some_and(|port| asked.ports_without_rule.contains(&port))
     }
 
+    /// Whether Azure has confirmed settings that its status, as last seen, does not show.
+    pub fn is_status_behind(&self) -> bool {
+        let confirmed = self.claim.confirmed.as_deref();
+        confirmed.is_some() && confirmed != self.service.recorded_digest()
+    }
+
     /// The claim that covers just what it has now.
     pub fn shown_claim(&self, input: Input<'a>) -> Claim {
         let mut claim = Claim { key: self.claim.key.clone(), ..Claim::default() };
@@ -121,7 +127,7 @@ pub fn adopt<'a>(
             rules_known: Ok(()),
         };
         let stored = input.memory.ledger.services.get(&service.id);
-        let stored = stored.filter(|claim| !is_stale(claim, service));
+        let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
         match stored {
             Some(claim) => {
                 it.claim = claim.clone();
@@ -187,6 +193,13 @@ fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     }
     for desired in service.versions().filter(|_| !it.parts.is_empty()) {
         claim_ports(desired, &mut claim);
+        for parts in it.parts.iter().filter(|_| desired.is_local) {
+            let own =
+                Family::BOTH.map(|family| names::pool(input.settings, service, desired, family));
+            let own = own.iter().filter(|name| !names::is_cluster_pool(input.settings, name));
+            let shown = own.filter(|name| parts.balancer.pool(name).is_some());
+            claim.resources.extend(shown.map(|name| names::pool_id(parts.balancer.id(), name)));
+        }
         let additional = desired.additional_addresses.iter();
         claim.additional_addresses.extend(additional.filter(|it| service.reported.contains(it)));
     }
@@ -210,9 +223,12 @@ fn claim_hidden_rules<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_sto
         && !service.is_leaving
         && service.reported.iter().all(serves_at);
     // A failed one may stay so, and must not hold up a Service that the ledger puts elsewhere.
-    let hides = |state: State| state.is_busy() || (state == State::Failed && !is_stored);
+    let hides = |state: State| match state {
+        State::Failed => !is_settled && !is_stored,
+        _ => state.is_busy() && !(is_settled && is_stored),
+    };
     let hiding = input.network.balancers.iter().filter(|it| it.is_ours && hides(it.state()));
-    let hiding = hiding.filter(|_| service.has_finalizer && !is_settled);
+    let hiding = hiding.filter(|_| service.has_finalizer);
     it.claim.resources.extend(hiding.map(|it| it.id().clone()));
 }
 

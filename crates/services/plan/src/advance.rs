@@ -21,9 +21,10 @@ use azure::model::{Rule, State};
 use foldhash::{HashMap, HashSet};
 use reconcile::{Blocked, Family, Step, View, refuse, wait};
 
-use crate::assign::{Assignment, Intent, Target, TargetFrontend, pool_name, same_rule};
+use crate::assign::{Assignment, Intent, Target, TargetFrontend, same_rule};
 use crate::input::Input;
 use crate::ledger::Claim;
+use crate::names;
 use crate::observe::{ObservedFrontend, ObservedGroup, ip_scope};
 use crate::parse::Ports;
 use crate::pools::{Fill, Pools};
@@ -300,10 +301,12 @@ impl<'a> Progress<'a> {
 /// The worst of the pools that its rules lead to.
 fn fill(service: &Assignment<'_>, target: &Target<'_>, pools: &Pools<'_>) -> Step<Fill> {
     let with_rules = target.addresses.iter().filter(|address| !address.rules.is_empty());
+    let is_reported = |address| service.service().reported.contains(&address);
+    let was_ready = service.was_confirmed() && target.held_addresses().all(is_reported);
     let mut worst = Fill::Confirmed;
     for pool in with_rules.filter_map(|address| pools.get(&target.balancer, &address.pool)) {
         worst = worst.min(match pool.fill {
-            Fill::Changing if service.was_confirmed() => Fill::Confirmed,
+            Fill::Changing if was_ready => Fill::Confirmed,
             Fill::Empty => pool.is_read.clone().map(|()| Fill::Empty)?,
             fill => fill,
         });
@@ -410,8 +413,9 @@ fn flows<'a>(
         !desired.floating_ip || (desired.addresses.contains_key(it) && denies_at(*it, false))
     };
     if Family::BOTH.iter().any(is_on_nodes) {
-        let names = Family::BOTH.map(|family| pool_name(input, service.service(), desired, family));
-        let mut backends = pools.backends(names.iter().map(|name| (&target.balancer, &**name)))?;
+        let own = Family::BOTH
+            .map(|family| names::pool(input.settings, service.service(), desired, family));
+        let mut backends = pools.backends(own.iter().map(|name| (&target.balancer, &**name)))?;
         if let Some(problem) = backends.unread.filter(|_| access.denies_others) {
             return refuse(problem);
         }

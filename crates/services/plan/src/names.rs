@@ -3,7 +3,7 @@
 use azure::{Kind, Name, ResourceId};
 use reconcile::{Family, ServiceId};
 
-use crate::parse::{DesiredService, Protocol};
+use crate::parse::{DesiredService, Protocol, Service};
 use crate::settings::Settings;
 
 pub const SHARED_PROBE: &str = "cluster-service-shared-health-probe";
@@ -61,6 +61,20 @@ pub fn is_cluster_pool(settings: &Settings, pool: &str) -> bool {
 pub fn local_pool(key: &Name, family: Family) -> Name {
     let suffix = if family == Family::V6 { V6_SUFFIX } else { "" };
     format!("{}{suffix}", key.replace('/', "-")).to_ascii_lowercase().into()
+}
+
+/// With several load balancers a Local Service has a pool of its own.
+pub fn pool(
+    settings: &Settings,
+    service: &Service,
+    desired: &DesiredService,
+    family: Family,
+) -> Name {
+    if desired.is_local && !settings.config.balancers.is_empty() {
+        local_pool(&service.key, family)
+    } else {
+        cluster_pool(settings, family)
+    }
 }
 
 pub fn pool_id(balancer: &ResourceId, pool: &str) -> ResourceId {

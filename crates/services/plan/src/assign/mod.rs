@@ -15,8 +15,8 @@ mod target;
 use std::collections::BTreeSet;
 
 use azure::model::State;
-use azure::{Kind, Name, ResourceId, Scope, Unreadable};
-use reconcile::{Blocked, Family, Notice, ServiceId, Step, View, refuse, wait};
+use azure::{Kind, ResourceId, Scope, Unreadable};
+use reconcile::{Blocked, Notice, ServiceId, Step, View, refuse, wait};
 
 use self::cluster_name::NameCheck;
 use self::conflicts::Taken;
@@ -243,7 +243,7 @@ impl<'a> Assigner<'_, 'a> {
                 Some(ip) => resolver.public(ip)?,
                 None => resolver.private(source)?,
             };
-            let pool = pool_name(input, it.service, desired, family);
+            let pool = names::pool(input.settings, it.service, desired, family);
             let (rules, probes) = rules::wire(
                 input.config,
                 it.id(),
@@ -338,18 +338,4 @@ fn may_be_of(item: &Unreadable, service: &Service, desired: &DesiredService) -> 
             AddressSource::Address { address, .. } => item.has_string(&address.to_string()),
             other => other.pins(Some(&item.id), None),
         })
-}
-
-/// With several load balancers a Local Service has a pool of its own.
-pub fn pool_name(
-    input: Input<'_>,
-    service: &Service,
-    desired: &DesiredService,
-    family: Family,
-) -> Name {
-    if desired.is_local && !input.config.balancers.is_empty() {
-        names::local_pool(&service.key, family)
-    } else {
-        names::cluster_pool(input.settings, family)
-    }
 }

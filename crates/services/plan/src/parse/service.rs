@@ -128,9 +128,11 @@ impl Service {
 
     /// Whether it has been served with these settings. One that upstream served has no record, and counts.
     pub(crate) fn was_served_with(&self, revision: &Revision) -> bool {
-        let recorded =
-            self.condition(Condition::APPLIED).and_then(|it| applied::split(&it.message));
-        !self.reported.is_empty() && recorded.is_none_or(|(digest, _)| digest == revision.digest)
+        !self.reported.is_empty() && self.recorded_digest().is_none_or(|it| it == revision.digest)
+    }
+
+    pub(crate) fn recorded_digest(&self) -> Option<&str> {
+        Some(applied::split(&self.condition(Condition::APPLIED)?.message)?.0)
     }
 
     /// Whether it differs from `before` only by the report that it is ready at these addresses.

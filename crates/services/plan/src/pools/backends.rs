@@ -28,13 +28,14 @@ pub fn find<'a>(
     let wanted = pool.nodes.as_ref().map_err(Clone::clone)?;
     let by_address = input.config.pool_type == PoolType::NodeIp;
     let mut it = Finder { input, view, roster, departures, pool, found: Backends::default() };
-    if needs_addresses && (!by_address || pool.has_nics()) {
+    if needs_addresses
+        && (!by_address || (pool.is_migrating(input.config) && pool.listed().next().is_none()))
+    {
         let wanted = wanted.iter().filter(|_| !by_address && !pool.is_pre_configured);
         it.add_machines(&wanted.map(|node| &*node.name).collect())?;
     }
     let Backends { mut serving, mut leaving, unread } = it.found;
     if by_address {
-        leaving.append(&mut serving);
         serving.extend(pool.members.iter().filter_map(|member| member.properties.address()));
         serving.extend(departures.kept.get(&pool.id).into_iter().flatten());
     }

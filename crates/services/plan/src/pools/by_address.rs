@@ -34,6 +34,7 @@ pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &De
         .is_some_and(|it| it.left_pools.contains(&pool.id));
     let keeps_one = pool.members.iter().any(|member| matches!(member, Cow::Borrowed(_)));
     pool.fill = match (pool.has_nics() || !listed.is_empty(), pool.members.is_empty()) {
+        (true, true) if !listed.is_empty() => Fill::Empty,
         (true, _) if is_losing || !keeps_one => Fill::Changing,
         (true, _) => Fill::Confirmed,
         (false, false) => Fill::Coming,

@@ -106,7 +106,12 @@ impl<'a> Filler<'_, 'a> {
         let Some(member) = member? else { return Ok(()) };
         self.seen.insert(member.id());
         let pending = self.input.observed.pending.get(member.id());
-        let fill = match prospect(self.input, member, self.pool) {
+        let prospect = prospect(self.input, member, self.pool);
+        // A write that another process sent may be taking it out.
+        self.may_shrink |= !matches!(prospect, Prospect::In)
+            && member.is_changing()
+            && self.listed.contains(member.id());
+        let fill = match prospect {
             Prospect::In => {
                 // If its operation fails, it blocks the load balancer.
                 if member.is_changing()
@@ -124,8 +129,6 @@ impl<'a> Filler<'_, 'a> {
                 }
             }
             Prospect::Joins(slot) if self.is_to_rejoin(member, node) => {
-                // A write that another process sent may be what took it out.
-                self.may_shrink |= member.is_changing() && self.listed.contains(member.id());
                 if !waits_for_model {
                     self.pool.joins.push(Join { member, slot, node });
                 }

@@ -80,11 +80,7 @@ fn judge_addresses<'a>(
     let (recorded, mut losses) = (&input.memory.ledger.nodes, Vec::new());
     for pool in pools {
         let listed = pool.listed().filter(|(_, it)| !input.cluster.nodes.contains_key(&*it.name));
-        // While Azure turns a pool's NICs into addresses, it lists neither reliably.
-        let is_migrating = pool.has_nics()
-            || (input.config.migrate_to_ip_pools
-                && pool.observed.is_some_and(|(balancer, _)| balancer.state().is_busy()));
-        let unlisted = recorded.keys().copied().filter(|_| is_migrating);
+        let unlisted = recorded.keys().copied().filter(|_| pool.is_migrating(input.config));
         let members = listed.map(|(address, _)| address).chain(unlisted);
         for address in members.filter(|it| !roster.present.contains(it)) {
             let machine = recorded.get(&address).and_then(Option::as_ref);

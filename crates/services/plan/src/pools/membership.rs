@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use azure::ResourceId;
 use azure::model::{Pool, PoolMember};
+use azure::{Config, ResourceId};
 use reconcile::{Family, Problem, Step};
 
 use super::member::{Member, Slot};
@@ -60,6 +60,12 @@ impl<'a> PoolMembership<'a> {
     pub fn nics(&self) -> impl Iterator<Item = ResourceId> + use<'a> {
         let links = self.observed.into_iter().flat_map(|(_, it)| it.properties.interfaces.iter());
         links.filter_map(|link| Member::id_behind(&link.id))
+    }
+
+    /// While Azure turns a pool's NICs into addresses, it lists neither reliably.
+    pub fn is_migrating(&self, config: &Config) -> bool {
+        let is_busy = self.observed.is_some_and(|(balancer, _)| balancer.state().is_busy());
+        self.has_nics() || (config.migrate_to_ip_pools && is_busy)
     }
 
     pub fn has_nics(&self) -> bool {

@@ -72,17 +72,16 @@ impl NodeAddresses {
     ) -> Self {
         let standings = roster.present.iter().map(|it| (*it, Standing::Node)).collect();
         let mut it = Self { standings, is_whole: Ok(()), recorded: BTreeMap::new() };
-        for pool in pools.values() {
-            match &pool.backends {
-                Ok(backends) => {
-                    it.raise(&backends.leaving, Standing::Leaving);
-                    it.raise(&backends.serving, Standing::Backend);
-                }
-                Err(blocked) => it.is_whole = Err(blocked.clone()),
-            }
+        let unknown = pools.values().find_map(|pool| pool.backends.as_ref().err());
+        it.is_whole = unknown.cloned().map_or(Ok(()), Err);
+        // What leaves one pool may stay in another that is not known yet.
+        let leaving = if unknown.is_none() { Standing::Leaving } else { Standing::Backend };
+        for backends in pools.values().flat_map(|pool| &pool.backends) {
+            it.raise(&backends.leaving, leaving);
+            it.raise(&backends.serving, Standing::Backend);
         }
         let lingering = departures.lingering.keys().filter_map(|it| roster.former.get(it));
-        it.raise(lingering.flatten(), Standing::Leaving);
+        it.raise(lingering.flatten(), leaving);
 
         let ledger = &input.memory.ledger.nodes;
         let nodes = input.cluster.nodes.values();

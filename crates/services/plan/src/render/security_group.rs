@@ -219,12 +219,14 @@ impl<'a> Renderer<'a> {
             |it: &Assignment<'_>| it.observed.rules_known.is_err() || has_the_rule(it);
         let keeps = |(service, it): &(usize, &Assignment<'_>)| {
             // A frontend whose public IP cannot be read may have any address.
-            let is_at_address = |at: Option<IpAddr>| {
-                at.is_none_or(|at| at == address)
-                    || it.claim.additional_addresses.contains(&address)
-            };
+            let is_additional = it.claim.additional_addresses.contains(&address);
             let has_rule = || {
-                it.observed.rules().any(|(_, frontend)| is_node || is_at_address(frontend.address))
+                it.observed.rules().any(|(rule, frontend)| {
+                    let floats = rule.properties.floating_ip == Some(true);
+                    is_node
+                        || is_additional
+                        || (floats && frontend.address.is_none_or(|it| it == address))
+                })
             };
             let keeps = self.roles[*service].1;
             // Where no settings are known, the entries are left to the rules, and close without them.

@@ -78,10 +78,6 @@ impl Process {
 
 /// Returns how long this life of the controller lasts, if it has to do without its ledgers.
 fn open_ledgers(world: &World) -> Option<Duration> {
-    if !world.sim.is_idle() {
-        let azure = world.sim.dump();
-        world.state().checker.controller_starts(&azure);
-    }
     if world.state().leases.begin_life() {
         let azure = world.sim.dump();
         world.state().checker.ledger_lost(&azure);

@@ -27,10 +27,12 @@ impl Checker {
         let unruled = (&rules(before) - &rules(&self.now)).into_iter().map(|(address, _)| address);
         let tampered: BTreeSet<_> = flows.chain(entries).chain(unruled).collect();
         let is_on_nodes = tampered.iter().any(|it| self.now.machine_at(*it).is_some());
+        let widened: BTreeSet<_> = self.now.entries.difference(&before.entries).collect();
         for record in self.services.values_mut() {
             if is_on_nodes || record.settled.iter().flatten().any(|it| tampered.contains(it)) {
                 record.forget_upstreams_settings();
             }
+            record.widen_unrecorded(&widened, &self.now.network);
         }
         self.tampered.extend(tampered);
     }

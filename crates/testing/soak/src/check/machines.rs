@@ -107,20 +107,6 @@ impl Checker {
         self.machines.emptied.contains(&address)
     }
 
-    /// A write that a dead process sent runs on, and no read shows which pools it takes a machine out of.
-    pub fn controller_starts(&mut self, coming: &[Value]) {
-        let backends = |network: &crate::traffic::Network| -> BTreeSet<_> {
-            let rules =
-                network.frontends.iter().flat_map(|it| it.rules.iter().map(move |rule| (it, rule)));
-            rules
-                .flat_map(|(at, rule)| rule.backends.iter().map(|it| (at.balancer.clone(), *it)))
-                .collect()
-        };
-        let (now, coming) =
-            (backends(&self.now.network), backends(&crate::traffic::Network::of(coming)));
-        self.machines.leaving.extend(now.difference(&coming).map(|(_, address)| *address));
-    }
-
     pub fn nodes_vanish(&mut self, nodes: &Objects, dropped: &[String]) {
         let ledger = &self.machines;
         let is_steady = |it: &IpAddr| !ledger.departed.contains(it) && !ledger.newborn.contains(it);

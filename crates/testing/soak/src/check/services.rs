@@ -2,17 +2,18 @@
 //!
 //! Between an edit and the report that it is done, Azure may show any version of the Service since the last report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::picture::{Owner, Part};
+use super::flows::is_at_port;
+use super::picture::{Entry, Owner, Part};
 use super::terms::Terms;
 use super::{Checker, Promise};
 use crate::api::uid;
 use crate::ask::Ask;
-use crate::traffic::Frontend;
+use crate::traffic::{Frontend, Network};
 
 pub type Records = BTreeMap<Owner, Record>;
 
@@ -54,6 +55,15 @@ impl Record {
         if std::mem::take(&mut self.is_applied_by_upstream) {
             self.forget_applied();
         }
+    }
+
+    /// With no settings to go back to, a rule that someone has widened keeps what the Service admits now.
+    pub fn widen_unrecorded(&mut self, widened: &BTreeSet<&Entry>, network: &Network) {
+        let is_hit = |it: &&Terms| widened.iter().any(|entry| is_at_port(self, it, entry));
+        let hit = self.versions.iter().filter(|_| self.applied.is_none() || self.settled.is_none());
+        let present = Terms::of(self.latest, network);
+        let open: Vec<_> = hit.filter(is_hit).map(|it| Terms::of(it.ask, network)).collect();
+        self.versions.extend(open.iter().flat_map(|it| [*it, it.narrowed_by(&present)]));
     }
 
     /// Without the ledger, an edit that is half done looks like one that upstream has applied.
