@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use azure::Name;
 use azure::model::Route;
+use azure::{Name, ResourceId};
 use ipnet::IpNet;
 use reconcile::brake::{Loss, Trace};
 
@@ -21,7 +21,9 @@ pub(crate) fn judge(round: &mut Round, orphans: &[(IpNet, &Route)]) -> OrphanedR
         let trace = machine.cloned().map(Trace::Machine).or_else(hop)?;
         Some(Loss { trace, was_seen: machine.is_some() })
     };
-    let losses = orphans.iter().filter_map(loss_of).collect();
+    let seen = |id: &ResourceId| Loss { trace: Trace::Machine(id.clone()), was_seen: true };
+    let losses =
+        orphans.iter().filter_map(loss_of).chain(memory.vanished(cluster).map(seen)).collect();
     let percent = round.memory.policy.brake_percent;
     let verdict = memory.brake.judge(&mut round.view, &losses, percent, |_| {
         hosts().filter_map(Host::machine).cloned().collect()

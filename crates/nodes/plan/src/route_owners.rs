@@ -75,6 +75,12 @@ impl RouteOwners {
         self.owners.get(range).filter(|owner| is_named_for(route, &owner.name, range))
     }
 
+    /// The machines of the Nodes that have gone since the last plan, with a route or without.
+    pub fn vanished<'s>(&'s self, cluster: &'s Cluster) -> impl Iterator<Item = &'s ResourceId> {
+        let gone = self.owners.values().filter(|owner| !cluster.hosts.contains_key(&owner.uid));
+        gone.filter_map(|owner| owner.machine.as_ref())
+    }
+
     pub fn learn(&mut self, cluster: &Cluster, orphans: &OrphanedRoutes, now: Instant) {
         self.brake.learn(&orphans.verdict, now);
         self.owners.retain(|range, owner| {

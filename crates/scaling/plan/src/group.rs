@@ -105,6 +105,8 @@ pub struct Group {
     /// Members that are to go, and those of them for which nothing has been sent yet.
     doomed: BTreeMap<ResourceId, Ground>,
     unsent: BTreeSet<ResourceId>,
+    /// The instances that we have lately deleted, and when a list first lacked each.
+    deleted: BTreeMap<ResourceId, Instant>,
 }
 
 impl NodeRef {
@@ -144,6 +146,7 @@ impl Group {
             written_off: 0,
             doomed: BTreeMap::new(),
             unsent: BTreeSet::new(),
+            deleted: BTreeMap::new(),
         }
     }
 

@@ -28,6 +28,7 @@ pub struct Memory {
     /// The ledger is an earlier process's, which may have written more to Azure than it stored.
     pub(crate) is_restored: bool,
     pub(crate) brake: Brake,
+    pub(crate) unwatched: BTreeSet<ResourceId>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
     /// The scale sets whose model could not be written, so that their instances wait no longer.
     pub(crate) failing_models: BTreeSet<ResourceId>,
@@ -62,6 +63,7 @@ impl Memory {
     pub fn learn(&mut self, plan: &Plan, now: Instant) -> Vec<LedgerChange> {
         let Some(lessons) = &plan.lessons else { return Vec::new() };
         self.brake.learn(&lessons.verdict, now);
+        self.unwatched.clone_from(&lessons.unwatched);
         self.members.clone_from(&lessons.members);
         self.strays = since(&self.strays, lessons.strays.iter(), now);
         let expired = self.strays.iter().filter(|(_, since)| now - **since >= STRAY_GRACE);

@@ -15,7 +15,7 @@ use crate::ledger::Claim;
 use crate::lint::lint;
 use crate::memory::Memory;
 use crate::names;
-use crate::observe::{Network, ip_scope};
+use crate::observe::{Network, ObservedIp, ip_scope};
 use crate::orphan_search;
 use crate::parse::Service;
 use crate::pools::{Pools, memberships};
@@ -83,6 +83,7 @@ fn plan_but_for(
         nodes: pools.addresses.recorded.clone(),
         verdict: pools.departures.verdict.clone(),
         strays: pools.departures.strays.clone(),
+        unwatched: pools.unwatched.clone(),
         has_tags: diff.has_tags,
         ..Lessons::default()
     };
@@ -223,6 +224,10 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>) -> bool {
     let (observed, network) = (service.observed, input.network);
     let may_exist =
         |ip| network.ips.get(ip).is_some() || !input.observed.listings.contains_key(&ip_scope(ip));
+    // A successor of the same name has the same tag.
+    let is_its = |ip: &ObservedIp<'_>| {
+        network.frontend_of(ip.resource).is_none_or(|it| it.namesake.as_ref() == Some(service.id()))
+    };
     let is_own_pool = |id: &ResourceId| {
         let balancer = id.parent().and_then(|it| network.balancer(&it));
         !names::is_cluster_pool(input.settings, id.name())
@@ -230,7 +235,7 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>) -> bool {
     };
     observed.parts.iter().any(|it| !it.rules.is_empty() || !it.probes.is_empty())
         || observed.frontends().any(|frontend| frontend.user_besides(service.id()).is_none())
-        || network.ips.tagged_with(&service.service().key).next().is_some()
+        || network.ips.tagged_with(&service.service().key).any(is_its)
         || service.claim.resources_of(Kind::PUBLIC_IP).any(may_exist)
         || service.claim.resources.iter().any(is_own_pool)
         || observed.rules_known.is_err()

@@ -39,6 +39,8 @@ pub struct Lessons {
     pub verdict: Verdict,
     /// Pool members without a Node, in sets that have Nodes.
     pub strays: BTreeSet<ResourceId>,
+    /// The machines whose Nodes went before this process started.
+    pub unwatched: BTreeSet<ResourceId>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
     pub has_tags: BTreeMap<ResourceId, bool>,
     /// The resources that lacked the users' tags, and are gone.

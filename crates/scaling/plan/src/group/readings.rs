@@ -1,12 +1,14 @@
 //! What a new reading of Azure changes about a group.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use azure::model::State;
 
 use super::Group;
 use crate::order::Ticket;
 use crate::{Members, Pool, Set};
+
+const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 impl Group {
     /// `None` for a scale set that does not exist.
@@ -23,10 +25,15 @@ impl Group {
         self.settle_orders();
     }
 
-    pub fn observe_members(&mut self, ticket: Ticket, members: Members, now: Instant) {
+    pub fn observe_members(&mut self, ticket: Ticket, mut members: Members, now: Instant) {
         if Some(ticket) < self.members_read {
             return;
         }
+        // A list that lags may bring back an instance, whose ID Azure never gives out again.
+        self.deleted.retain(|_, at| now.saturating_duration_since(*at) < LONGEST_LAG);
+        members.retain(|id, _| !self.deleted.contains_key(id));
+        let gone = self.doomed.keys().filter(|id| !self.is_pool && !members.contains_key(id));
+        self.deleted.extend(gone.map(|id| (id.clone(), now)));
         self.doomed.retain(|id, _| members.contains_key(id));
         self.unsent.retain(|id| members.contains_key(id));
         self.blamed.retain(|id, _| members.get(id).is_some_and(|it| it.state == State::Failed));

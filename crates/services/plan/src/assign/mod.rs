@@ -77,10 +77,28 @@ impl<'a> Assignment<'a> {
         matches!(self.blocked, Some(Blocked::Refuse(_)))
     }
 
+    /// What a Service that is gone has left counts only if it is to be removed.
+    pub fn depends_on(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
+        let is_removed = self.service().is_leaving || input.memory.policy.orphan_grace.is_some();
+        self.claim.resources.contains(balancer) && (!self.observed.is_absent || is_removed)
+    }
+
     /// Whether what a failed write left on the load balancer is to be taken back.
     pub fn is_withdrawn_from(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
         matches!(self.intent, Intent::Withdraw)
             && input.network.balancer(balancer).is_some_and(|it| it.state() == State::Failed)
+    }
+
+    /// Whether its rules on the load balancer must deny other sources, whatever the security group shows.
+    /// No entry can show what a rule with an empty pool was to admit, and denying there takes no traffic.
+    pub fn denies_on(&self, balancer: &ResourceId, has_empty_pool: bool) -> bool {
+        let is_asked = self.service().asked().access.denies_others;
+        match &self.intent {
+            Intent::Serve(it) if it.is_built_on(balancer) => it.desired().access.denies_others,
+            Intent::Serve(it) => is_asked || has_empty_pool || it.desired().access.denies_others,
+            Intent::Pause | Intent::Remove => false,
+            Intent::Keep | Intent::Withdraw => is_asked || (has_empty_pool && self.claim.denies),
+        }
     }
 
     /// What its old entries may admit. A public Service that cannot become internal does not stay open.
@@ -89,7 +107,12 @@ impl<'a> Assignment<'a> {
         let is_refused = self.is_refused() || matches!(by_azure, Some(Blocked::Refuse(_)));
         let is_public = self.observed.rules().any(|(_, frontend)| frontend.ip().is_some());
         let asked = self.service().asked();
-        if is_refused && is_public { asked.public_access() } else { asked.access.clone() }
+        let access = &self.target().map_or(asked, Target::desired).access;
+        if is_refused && is_public {
+            access.narrowed_by(&asked.public_access())
+        } else {
+            access.clone()
+        }
     }
 
     /// Whether Azure once confirmed its target, so that any difference is drift.
@@ -217,9 +240,9 @@ impl<'a> Assigner<'_, 'a> {
         }
         let pinned_on = self.taken.pinned_on(it, desired, &ips);
         let balancer = match applied {
-            Some(applied) => {
+            Some(applied) => pinned_on.unwrap_or_else(|| {
                 input.config.load_balancer_group.resource(Kind::LOAD_BALANCER, &applied.balancer)
-            }
+            }),
             None => self.placement.choose(self.view, it, desired, pinned_on.as_ref())?,
         };
         placement::check_sku(input, self.view, &balancer)?;

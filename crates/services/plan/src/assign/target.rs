@@ -103,6 +103,10 @@ impl<'a> Target<'a> {
         })
     }
 
+    pub fn is_built_on(&self, balancer: &ResourceId) -> bool {
+        self.is_built && self.balancer == *balancer
+    }
+
     pub fn uses(&self, frontend: &ObservedFrontend<'_>) -> bool {
         self.frontends().any(|it| it.observed.is_some_and(|it| it.is(frontend)))
     }

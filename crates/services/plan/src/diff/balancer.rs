@@ -69,8 +69,7 @@ fn diff_one<'a>(
         .any(is_served)
         .then(|| differ.retag_shared(id, &present_tags, observed.is_some()))
         .flatten();
-    let needs_repair = state == State::Failed
-        && services.iter().any(|it| is_affected(it) && !it.observed.is_absent);
+    let needs_repair = state == State::Failed && services.iter().any(|it| it.depends_on(input, id));
     if parts.is_empty() && !needs_repair && (tags.is_none() || observed.is_none()) {
         return;
     }

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::findings::Differ;
 use super::machines::{MachineEdits, read_members, read_models};
 use crate::adopt::backend_port;
-use crate::assign::{Assignment, Intent, Target, read_private_links};
+use crate::assign::{Assignment, Target, read_private_links};
 use crate::node::Node;
 use crate::observe::{ObservedBalancer, ObservedRule};
 use crate::parse::Ports;
@@ -93,15 +93,10 @@ impl<'a> Filler<'_, '_, 'a> {
     fn is_guarded(&self) -> impl Fn(&[IpAddr]) -> bool + use<'a> {
         let (group, family) = (self.differ.input.network.group(), self.pool.family);
         // `None` leaves it to the entries that other Nodes have.
-        let denies = |it: &Assignment<'_>| match &it.intent {
-            Intent::Serve(target) if target.is_built && target.balancer == self.pool.balancer => {
-                Some(target.desired().access.denies_others)
-            }
-            Intent::Pause => None,
-            Intent::Keep if it.is_refused() => {
-                it.service().asked().access.denies_others.then_some(true)
-            }
-            _ => (it.claim.denies || it.service().asked().access.denies_others).then_some(true),
+        let denies = |it: &Assignment<'_>| {
+            let denies = it.denies_on(&self.pool.balancer, self.pool.fill < Fill::Changing);
+            (denies || it.target().is_some_and(|it| it.is_built_on(&self.pool.balancer)))
+                .then_some(denies)
         };
         let users = self.pool.users.iter().map(|it| &self.differ.services[*it]);
         let is_being_written =
@@ -285,11 +280,7 @@ fn reapply_failed_nics<'a>(
     machines: &mut MachineEdits<'a>,
 ) {
     let (input, id) = (differ.input, balancer.id());
-    let mut users = differ
-        .services
-        .iter()
-        .filter(|it| it.claim.resources.contains(id) && !it.observed.is_absent)
-        .peekable();
+    let mut users = differ.services.iter().filter(|it| it.depends_on(input, id)).peekable();
     if users.peek().is_none() {
         return;
     }

@@ -7,7 +7,7 @@ mod security_group;
 use std::net::IpAddr;
 
 use azure::config::Sku;
-use azure::model::{LoadBalancer, PrivateLink, PublicIp, State};
+use azure::model::{LoadBalancer, PrivateLink, PublicIp};
 use azure::{Name, ResourceId, Scope};
 use foldhash::HashMap;
 use reconcile::{ServiceId, Step, View};
@@ -115,10 +115,6 @@ impl<'a> Network<'a> {
     /// The security group, if it has been read and exists.
     pub fn group(&self) -> Option<&ObservedGroup<'a>> {
         self.security_group.as_ref().ok()?.as_ref()
-    }
-
-    pub fn may_hide_rules(&self) -> bool {
-        self.balancers.iter().any(|it| it.is_ours && it.state() != State::Succeeded)
     }
 
     /// Passes if the security group shows the entries that are in force.

@@ -67,7 +67,8 @@ fn judge<'a>(
 }
 
 fn loss_of(roster: &Roster<'_>, machine: &ResourceId) -> Loss {
-    Loss { trace: Trace::Machine(machine.clone()), was_seen: roster.former.contains_key(machine) }
+    let was_seen = roster.former.contains_key(machine) && !roster.unwatched.contains(machine);
+    Loss { trace: Trace::Machine(machine.clone()), was_seen }
 }
 
 /// Judges the members of pools of addresses that no Node has, by name or by address.

@@ -33,6 +33,7 @@ pub struct Pools<'a> {
     pub all: BTreeMap<ResourceId, PoolMembership<'a>>,
     pub departures: Departures<'a>,
     pub addresses: NodeAddresses,
+    pub unwatched: BTreeSet<ResourceId>,
     pub node_notices: BTreeSet<(String, Notice)>,
 }
 
@@ -94,7 +95,7 @@ pub fn memberships<'a>(
     if services.iter().all(|service| service.claim.resources.is_empty()) {
         addresses.recorded.clear();
     }
-    Pools { all, departures, addresses, node_notices }
+    Pools { all, departures, addresses, unwatched: roster.unwatched, node_notices }
 }
 
 fn in_use<'a>(

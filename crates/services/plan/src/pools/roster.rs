@@ -1,9 +1,10 @@
 //! The addresses of the cluster's machines, as Nodes, pools and the ledger give them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::ResourceId;
+use azure::model::State;
 use foldhash::{HashMap, HashSet};
 use reconcile::brake::Directory;
 use reconcile::{Blocked, Step, View};
@@ -19,6 +20,8 @@ pub struct Roster<'a> {
     pub present: HashSet<IpAddr>,
     /// The addresses that the ledger has for a machine, and that no Node shows.
     pub former: HashMap<&'a ResourceId, Vec<IpAddr>>,
+    /// Those of the machines whose Nodes went before this process started. The ledger may lack others.
+    pub unwatched: BTreeSet<ResourceId>,
 }
 
 /// Why an address is one of the cluster's machines'. Each standing grants what those before it do.
@@ -56,7 +59,10 @@ impl<'a> Roster<'a> {
             let machine = node.find_machine(view).ok().flatten();
             present.extend(machine.and_then(|machine| former.get(&machine)).into_iter().flatten());
         }
-        Self { present, former }
+        let is_unwatched =
+            |id: &&ResourceId| input.memory.is_restored || input.memory.unwatched.contains(*id);
+        let unwatched = former.keys().copied().filter(is_unwatched).cloned().collect();
+        Self { present, former, unwatched }
     }
 }
 
@@ -90,8 +96,11 @@ impl NodeAddresses {
         let unshown = it.standings.keys().filter(|at| !it.recorded.contains_key(at));
         let unshown: Vec<_> = unshown.map(|at| (*at, ledger.get(at).cloned().flatten())).collect();
         it.recorded.extend(unshown);
+        // A load balancer that is being written already omits the members that it is losing.
+        let mut balancers = pools.values().filter_map(|pool| Some(pool.observed?.0));
+        let may_hide = balancers.any(|balancer| balancer.state() != State::Succeeded);
         let gone = ledger.iter().filter(|(address, _)| !it.standings.contains_key(address));
-        it.sort_out(input, view, gone.collect(), node_ports);
+        it.sort_out(input, view, gone.collect(), node_ports, may_hide);
         it
     }
 
@@ -116,10 +125,10 @@ impl NodeAddresses {
         view: &mut View<'a>,
         gone: Vec<(&IpAddr, &Option<ResourceId>)>,
         node_ports: &Ports,
+        may_hide: bool,
     ) {
         let (group, are_pools_known) = (input.network.group(), self.is_whole.is_ok());
-        // A load balancer that is being written already omits the members that it is losing.
-        let (may_hide, mut directory) = (input.network.may_hide_rules(), None);
+        let mut directory = None;
         for (address, machine) in gone {
             let is_listed = group.is_some_and(|group| {
                 let mut rules =

@@ -70,6 +70,10 @@ pub fn render<'a>(
         pools,
         roles: services.iter().zip(progress).map(role).collect(),
         open_by_default: HashSet::default(),
+        may_hide_rules: input.network.balancers.iter().any(|it| match it.state() {
+            State::Failed => services.iter().any(|service| service.depends_on(input, it.id())),
+            state => it.is_ours && state.is_busy(),
+        }),
         rendered: RenderedGroup {
             entries: BTreeMap::new(),
             untouched: Vec::new(),
@@ -97,6 +101,8 @@ struct Renderer<'a> {
     roles: Vec<(Say, Keeps)>,
     /// The addresses on which a Service relies on Azure's default rules, which a deny-all entry would override.
     open_by_default: HashSet<IpAddr>,
+    /// A load balancer that is being written, or has failed, omits the rules that it is losing.
+    may_hide_rules: bool,
     rendered: RenderedGroup<'a>,
 }
 
@@ -110,9 +116,14 @@ impl<'a> Renderer<'a> {
             }
             let applied = service.service().applied.as_ref().map(|it| &*it.revision.desired);
             let was_open = is_open(&applied.unwrap_or(service.service().asked()).access);
-            if *keeps == Keeps::Everything && was_open && !service.observed.is_absent {
+            let may_stand = *keeps == Keeps::Everything && !service.observed.is_absent;
+            for (rule, frontend) in service.observed.rules().filter(|_| may_stand) {
+                let ports = backend_port(rule).into_iter().collect();
+                let has_no_entry =
+                    |at: &IpAddr| !self.group.rules_at(*at).any(|it| it.concerns(&ports));
+                let floats = rule.properties.floating_ip == Some(true) && frontend.ip().is_none();
                 addresses
-                    .extend(service.observed.rules().filter_map(|(_, frontend)| frontend.address));
+                    .extend(frontend.address.filter(|at| was_open || (floats && has_no_entry(at))));
             }
         }
         addresses
@@ -279,9 +290,9 @@ impl<'a> Renderer<'a> {
             }
             let (ports, mut by_keeper) =
                 (self.ports_of(rule, address), BTreeMap::<_, Ports>::new());
-            // A load balancer that is being written omits the rules that it is losing, and no claim may name them.
+            // Without the ledger no claim names a hidden rule.
             let is_unclaimed = |port: &_| ownership.at_port(address, *port).next().is_none();
-            if is_guard && self.input.network.may_hide_rules() && ports.iter().any(is_unclaimed) {
+            if is_guard && self.may_hide_rules && ports.iter().any(is_unclaimed) {
                 untouched.insert(address);
                 continue;
             }
@@ -353,30 +364,29 @@ impl<'a> Renderer<'a> {
         Vec::new()
     }
 
-    /// A Service that now denies other sources does so also where its old rules still take traffic.
+    /// A Service that denies other sources does so also where its old rules still take traffic.
     fn guard_old_rules(&mut self, service: usize) {
         let (it, (say, keeps)) = (&self.services[service], self.roles[service]);
         let access = &it.service().asked().access;
-        if !access.denies_others
-            || say == Say::Frozen
-            || keeps != Keeps::Everything
-            || it.service().is_leaving
-        {
+        if say == Say::Frozen || keeps != Keeps::Everything || it.service().is_leaving {
             return;
         }
         let mut old: BTreeMap<(Option<IpAddr>, bool), Ports> = BTreeMap::new();
         for (rule, frontend) in it.observed.rules() {
+            let pool = self.pools.get(frontend.balancer, rule.properties.pool_name());
+            let has_empty_pool = destination(rule, frontend) == Some(None)
+                && pool.is_some_and(|it| it.fill < Fill::Changing);
+            if !it.denies_on(frontend.balancer, has_empty_pool) {
+                continue;
+            }
             let pending = self.input.observed.pending.get(frontend.balancer);
             let is_being_dropped =
                 |at: &IpAddr| pending.is_some_and(|it| it.addresses.contains(at));
-            let is_confirmed = self
-                .input
-                .network
-                .balancer(frontend.balancer)
-                .is_some_and(|it| it.state() == State::Succeeded);
+            let state = self.input.network.balancer(frontend.balancer).map(|it| it.state());
             let is_held = |at: &IpAddr| {
                 !is_being_dropped(at)
-                    && (is_confirmed
+                    && (state != Some(State::Deleting) || frontend.has_managed_ip)
+                    && (state == Some(State::Succeeded)
                         || frontend.has_managed_ip
                         || self.group.lists(*at)
                         || it.service().reported.contains(at))
@@ -400,7 +410,7 @@ impl<'a> Renderer<'a> {
             let mut open = ports.clone();
             open.retain(|port| at.is_some() || it.service().asked().has_node_port(*port));
             for family in Family::BOTH {
-                let allowing = (say == Say::Full && was_open_by_default)
+                let allowing = (say == Say::Full && access.denies_others && was_open_by_default)
                     .then(|| Shape::allowing(access, family, &open));
                 for shape in Shape::denying(family, &ports, at.is_none())
                     .into_iter()

@@ -36,12 +36,16 @@ impl Checker {
         let all = coming.iter().chain(&self.now.entries);
         self.untracked.entries.extend(all.map(|it| (it.destination, it.port)));
         self.services.values_mut().for_each(Record::doubt_unfinished_edit);
-        self.untracked.parts.extend(Part::all(azure).into_iter().map(|it| it.id));
+        self.untracked.parts.extend(Part::all(azure, &BTreeSet::new()).into_iter().map(|it| it.id));
+    }
+
+    pub(super) fn parts(&self) -> Vec<Part> {
+        Part::all(&self.mirror.resources, &self.untracked.parts)
     }
 
     /// How Azure differs from what the Services ask for.
     pub fn unserved(&self) -> Option<String> {
-        let parts = Part::all(&self.mirror.resources);
+        let parts = self.parts();
         let mut records = self.services.iter().filter(|(_, it)| !it.is_leaving);
         let fault = records
             .find_map(|(owner, it)| Some(format!("a{owner:08x}: {}", self.fault_of(*owner, it)?)));
@@ -53,7 +57,7 @@ impl Checker {
     /// Notes that the controller reports an orphan. Returns whether it must still be removed.
     pub fn reported_orphan(&mut self, name: &str) -> bool {
         let (ending, now) = (format!("/{}", name.to_ascii_lowercase()), self.elapsed());
-        let mut parts = Part::all(&self.mirror.resources);
+        let mut parts = self.parts();
         parts.retain(|it| it.id.ends_with(&ending));
         for part in parts.iter().filter(|it| self.untracked.parts.contains(&it.id)) {
             self.untracked.reported.entry(part.id.clone()).or_insert(now);
@@ -67,13 +71,7 @@ impl Checker {
             && self.untracked.parts.contains(&part.id)
             && !self.untracked.reported.contains_key(&part.id);
         let is_reported = self.untracked.reported.iter().any(|(id, since)| {
-            // Only the ledger told that a Local Service's pool was its own, so that stays with the load balancer.
-            let pool_of = part
-                .id
-                .split_once("backendaddresspools/")
-                .filter(|_| self.untracked.parts.contains(&part.id));
-            id.starts_with(pool_of.map_or(&*part.id, |it| it.0))
-                && self.elapsed() > *since + ORPHAN_PATIENCE
+            id.starts_with(&part.id) && self.elapsed() > *since + ORPHAN_PATIENCE
         });
         part.is_needed_by_others || is_out_of_sight || is_reported
     }
@@ -111,7 +109,7 @@ impl Checker {
         value.contains("counted")
             || subject.parse().is_ok_and(|it| self.now.machine_at(it).is_some())
             || ids.any(|id| id.eq_ignore_ascii_case(subject))
-            || Part::all(&self.mirror.resources).iter().any(is_its_orphan)
+            || self.parts().iter().any(is_its_orphan)
     }
 
     /// A refused Service that was never applied may keep any of its versions, narrowed by its restrictions.

@@ -187,7 +187,7 @@ impl Checker {
                 return Some(format!("{destination}:{port} has no rule"));
             };
             if rule.backends.is_empty() {
-                if !is_final && self.was_just_emptied(destination) {
+                if !is_final && self.was_just_emptied(&frontend.balancer) {
                     continue;
                 }
                 return Some(format!("the pool behind {destination} is empty"));

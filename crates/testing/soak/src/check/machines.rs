@@ -23,8 +23,8 @@ pub struct Ledger {
     departed: BTreeSet<IpAddr>,
     /// Those of them that may still be leaving a pool.
     leaving: BTreeSet<IpAddr>,
-    /// The frontends that have lost such a machine, until the controller has caught up.
-    emptied: BTreeSet<IpAddr>,
+    /// The load balancers that have lost such a machine, until the controller has caught up.
+    emptied: BTreeSet<String>,
     /// The addresses of new machines, until the controller has caught up with their Nodes.
     newborn: BTreeSet<IpAddr>,
     /// The machines that lost their Nodes together, and how many Nodes stayed.
@@ -32,15 +32,16 @@ pub struct Ledger {
     /// The machine with each Service's Pod, and the Services whose Pod has lately moved.
     pub endpoints: BTreeMap<u16, String>,
     moved: BTreeSet<u16>,
-    /// Someone deleted a route. Lazuli may not know yet.
-    lost_a_route: bool,
+    /// The ranges whose routes someone has deleted. Lazuli may not know yet.
+    tampered: BTreeSet<String>,
     /// The Node and the LUN of each attached volume.
     attached: BTreeMap<String, (String, u64)>,
 }
 
 impl Ledger {
     pub fn excuse(&mut self, before: &Picture, after: &Picture) {
-        self.lost_a_route |= before.routes != after.routes;
+        self.tampered
+            .extend(before.routes.keys().filter(|it| !after.routes.contains_key(*it)).cloned());
     }
 
     pub fn may_have_left(&self, address: IpAddr) -> bool {
@@ -102,9 +103,9 @@ impl Checker {
         self.machines.leaving.extend(addresses);
     }
 
-    /// Whether the deletion of a machine emptied the pool behind the address so lately that no read need show it.
-    pub(super) fn was_just_emptied(&self, address: IpAddr) -> bool {
-        self.machines.emptied.contains(&address)
+    /// Whether the deletion of a machine may have emptied a pool so lately that no read need show it.
+    pub(super) fn was_just_emptied(&self, balancer: &str) -> bool {
+        self.machines.emptied.contains(balancer)
     }
 
     pub fn nodes_vanish(&mut self, nodes: &Objects, dropped: &[String]) {
@@ -136,7 +137,9 @@ impl Checker {
             }
         }
         ledger.moved.clear();
-        ledger.emptied.clear();
+        if nodes.current.keys().all(|name| self.now.machines.contains_key(name)) {
+            ledger.emptied.clear();
+        }
         if !self.tampered.is_empty() && self.unserved().is_none() {
             self.tampered.clear();
         }
@@ -181,7 +184,10 @@ impl Checker {
             }
         }
         let is_routed = self.is_routed(name, &nodes.current[name]);
-        if edit.network == Some(Network::Routed) && !is_routed && !self.machines.lost_a_route {
+        if edit.network == Some(Network::Routed)
+            && !is_routed
+            && !self.machines.tampered.contains(range(&nodes.current[name]))
+        {
             self.broken(Promise::OnlyWhatAzureConfirmed, format!("{name} is called routed"));
         }
     }
@@ -231,7 +237,7 @@ impl Checker {
         for frontend in &before.network.frontends {
             let mut backends = frontend.rules.iter().flat_map(|rule| &rule.backends);
             if backends.any(|it| self.now.machine_at(*it).is_none()) {
-                self.machines.emptied.insert(frontend.address);
+                self.machines.emptied.insert(frontend.balancer.clone());
             }
         }
         for (name, machine) in
@@ -274,7 +280,8 @@ impl Checker {
             let Some(hop) = before.routes.get(range(node)) else { continue };
             let was_routed = is_called_routed(node)
                 && now.machines.get(name).is_some_and(|it| it.addresses.contains(hop));
-            if was_routed && !self.is_routed(name, node) && !ledger.departed.contains(hop) {
+            let is_excused = ledger.departed.contains(hop) || ledger.tampered.contains(range(node));
+            if was_routed && !self.is_routed(name, node) && !is_excused {
                 found.push((Promise::SparesTheRest, format!("{name} lost its route")));
             }
         }

@@ -18,7 +18,7 @@ use sim::Snapshot;
 use tokio::time::Instant;
 
 use self::mirror::Mirror;
-use self::picture::{Effect, Part, Picture};
+use self::picture::{Effect, Picture};
 pub use self::services::Status;
 use crate::api::Objects;
 use crate::history::Setting;
@@ -129,6 +129,7 @@ impl Checker {
     pub fn after_meddling(&mut self, azure: &Snapshot) {
         self.mirror.refresh(azure);
         let before = self.look_again(|| "meddled:".into());
+        self.note_births_and_deaths(&before);
         self.note_tampering(&before);
         self.machines.excuse(&before, &self.now);
     }
@@ -158,7 +159,7 @@ impl Checker {
             };
             format!("{effect}:{}:{}", entry.destination, entry.port)
         });
-        let parts = Part::all(&self.mirror.resources).into_iter();
+        let parts = self.parts().into_iter();
         let parts = parts.map(|it| it.id.replace("aaaa4bbb8cccddddddddddd", "").replace("rg/", ""));
         let backends = it.network.frontends.iter().flat_map(|frontend| {
             let backends = frontend.rules.iter().flat_map(|rule| &rule.backends);

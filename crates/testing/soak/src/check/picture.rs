@@ -48,7 +48,7 @@ pub struct Part {
     pub id: String,
     /// That of a public IP or a frontend.
     pub address: Option<IpAddr>,
-    /// Azure has no load balancer without a frontend, so the last one stays for someone's probe, with its IP.
+    /// Azure has no load balancer without a frontend, so the last one stays for someone's probe or pool, with its IP.
     pub is_needed_by_others: bool,
 }
 
@@ -113,17 +113,27 @@ impl Picture {
 }
 
 impl Part {
-    pub fn all(azure: &[Value]) -> Vec<Self> {
+    /// `untracked` has the parts that were there when a ledger was lost.
+    pub fn all(azure: &[Value], untracked: &BTreeSet<String>) -> Vec<Self> {
         let mut needed = Vec::new();
         let mut all: Vec<&Value> = Vec::new();
         for balancer in of_type(azure, "loadBalancers") {
             let frontends: Vec<_> = parts(balancer, "frontendIPConfigurations").collect();
-            let has_their_probe = parts(balancer, "probes").any(is_theirs);
-            if let ([last], true) = (&frontends[..], has_their_probe) {
+            // Only a rule or the ledger tells that a Local Service's pool is ours.
+            let is_disowned = |pool: &&Value| {
+                let mut rules = parts(balancer, "loadBalancingRules");
+                untracked.contains(&short_id(pool))
+                    && !rules.any(|it| id(&it["properties"]["backendAddressPool"]) == id(pool))
+            };
+            let disowned: Vec<_> =
+                parts(balancer, "backendAddressPools").filter(is_disowned).collect();
+            needed.extend(disowned.iter().map(|it| id(it)));
+            let has_their_part = parts(balancer, "probes").any(is_theirs) || !disowned.is_empty();
+            if let ([last], true) = (&frontends[..], has_their_part) {
                 needed.extend([id(last), id(&last["properties"]["publicIPAddress"])]);
             }
             all.extend(
-                (!has_their_probe && !frontends.iter().any(|it| is_theirs(it))).then_some(balancer),
+                (!has_their_part && !frontends.iter().any(|it| is_theirs(it))).then_some(balancer),
             );
             all.extend(frontends);
             all.extend(parts(balancer, "loadBalancingRules").chain(parts(balancer, "probes")));
@@ -136,11 +146,7 @@ impl Part {
             of_type(azure, "publicIPAddresses").chain(of_type(azure, "privateLinkServices")),
         );
         let part = |it: &Value| Self {
-            id: id(it)
-                .splitn(5, '/')
-                .last()
-                .unwrap_or_default()
-                .replace("/providers/microsoft.network", ""),
+            id: short_id(it),
             address: address(&it["properties"]["ipAddress"])
                 .or_else(|| address(&it["properties"]["privateIPAddress"])),
             is_needed_by_others: needed.contains(&id(it)),
@@ -180,6 +186,10 @@ impl Machine {
         };
         (text(&it["osProfile"]["computerName"]).to_ascii_lowercase(), machine)
     }
+}
+
+fn short_id(part: &Value) -> String {
+    id(part).splitn(5, '/').last().unwrap_or_default().replace("/providers/microsoft.network", "")
 }
 
 pub fn is_theirs(part: &Value) -> bool {

@@ -8,11 +8,12 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::flows::is_at_port;
-use super::picture::{Entry, Owner, Part};
+use super::picture::{Entry, Owner};
 use super::terms::Terms;
 use super::{Checker, Promise};
 use crate::api::uid;
 use crate::ask::Ask;
+use crate::json::{address, items};
 use crate::traffic::{Frontend, Network};
 
 pub type Records = BTreeMap<Owner, Record>;
@@ -27,6 +28,8 @@ pub struct Record {
     applied: Option<Terms>,
     /// What Lazuli last applied, and so has in the Service's condition.
     recorded: Option<Terms>,
+    /// The ledger may say that an edit after the recorded one is half done.
+    is_in_doubt: bool,
     /// Upstream keeps no record of what it applied, so only Azure has those settings.
     is_applied_by_upstream: bool,
     /// The reported addresses, for as long as no edit may change them.
@@ -69,6 +72,7 @@ impl Record {
     /// Without the ledger, an edit that is half done looks like one that upstream has applied.
     pub fn doubt_unfinished_edit(&mut self) {
         if self.settled.is_none() {
+            self.is_in_doubt = true;
             self.forget_applied();
         }
     }
@@ -95,6 +99,7 @@ impl Checker {
             goal: None,
             applied: None,
             recorded: None,
+            is_in_doubt: false,
             is_applied_by_upstream: false,
             settled: None,
             is_leaving: false,
@@ -104,10 +109,8 @@ impl Checker {
         let terms = Terms::of(ask, &self.now.network);
         // Sources that upstream has applied to the same rule look like an edit by hand.
         let rule = |it: Option<Terms>| it.map(|it| (it.ask.port, it.ask.is_udp, it.ask.floats));
-        if ask.is_bad
-            && record.recorded != record.applied
-            && rule(record.recorded) == rule(record.applied)
-        {
+        let is_alike = record.is_in_doubt || rule(record.recorded) == rule(record.applied);
+        if ask.is_bad && record.recorded != record.applied && is_alike {
             record.latest = ask;
             record.forget_upstreams_settings();
         }
@@ -134,16 +137,24 @@ impl Checker {
     /// its address cannot leave a load balancer on which a neighbour uses it, or someone's probe needs a frontend.
     pub fn refused(&mut self, service: &Value, is_refused: bool) -> bool {
         let owner = owner(service);
-        let is_needed = |address| {
-            let parts = Part::all(&self.mirror.resources);
-            parts.iter().any(|it| it.is_needed_by_others && it.address == Some(address))
+        let is_needed = |at| {
+            let parts = self.parts();
+            parts.iter().any(|it| it.is_needed_by_others && it.address == Some(at))
         };
         let is_shared = |it: &Frontend| {
             it.rules.len()
                 > self.now.rules_of(owner).filter(|(at, _)| at.address == it.address).count()
         };
+        let is_its = |it: &&Frontend| {
+            let mut shown = items(&service["status"]["loadBalancer"]["ingress"]);
+            shown.any(|shown| address(&shown["ip"]) == Some(it.address))
+                || self.now.rules_of(owner).any(|(at, _)| at.address == it.address)
+        };
+        let mut frontends = self.now.network.frontends.iter().filter(is_its);
+        let has_left_one =
+            || self.parts().iter().any(|it| it.is_needed_by_others && it.owner() == owner);
         let is_stuck = is_refused
-            && self.now.rules_of(owner).any(|(it, _)| is_shared(it) || is_needed(it.address));
+            && (frontends.any(|it| is_shared(it) || is_needed(it.address)) || has_left_one());
         let Some(record) = self.services.get_mut(&owner) else { return false };
         if is_stuck != record.is_stuck && !record.latest.is_bad && !record.is_leaving {
             let present = Terms::of(record.latest, &self.now.network);
@@ -215,6 +226,7 @@ impl Checker {
             false => record.applied?.narrowed_by(&present),
         };
         record.applied = Some(terms);
+        record.is_in_doubt &= status.is_upstream;
         record.recorded = if status.is_upstream { record.recorded } else { Some(terms) };
         record.is_applied_by_upstream =
             status.is_upstream && (is_news || record.is_applied_by_upstream);
