@@ -136,7 +136,7 @@ pub fn adopt<'a>(
             None => claim_by_clues(input, &mut it),
         }
         if stored.is_none() || input.memory.is_restored {
-            claim_hidden_rules(input, &mut it, stored.is_some());
+            claim_unfinished(input, &mut it, stored.is_some());
         }
         claim_entries(input, &mut it, stored.map(|_| &denied));
         it.rules_known = are_rules_known(input, view, &it);
@@ -185,13 +185,13 @@ fn claim_shown(input: Input<'_>, service: &Service, parts: &[Parts<'_>], claim: 
 /// Adds what a Service without a claim may have besides, going by its settings and its status.
 fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     let (network, service) = (input.network, it.service);
-    it.is_claimed = network.security_group.is_ok() && (!it.is_absent || service.is_leaving);
+    it.is_claimed = !it.is_absent || service.is_leaving;
     let mut claim = it.shown_claim(input);
     // A shared frontend keeps the name of its first Service, which may be long gone.
     if it.is_absent && !service.is_leaving {
         claim.addresses = it.rules().filter_map(|(_, frontend)| frontend.address).collect();
     }
-    for desired in service.versions().filter(|_| !it.parts.is_empty()) {
+    for desired in service.versions().filter(|_| service.has_finalizer) {
         claim_ports(desired, &mut claim);
         for parts in it.parts.iter().filter(|_| desired.is_local) {
             let own =
@@ -205,15 +205,14 @@ fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     }
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
-    let is_hidden =
-        network.security_group.is_err() || network.group().is_some_and(|it| it.state().is_busy());
-    claim.has_entries = is_hidden && !it.parts.is_empty();
+    claim.has_entries = input.hides_entries_for_now() && service.has_finalizer;
     migrate_format_1(input, service, &mut claim);
     it.claim = claim;
 }
 
-/// A load balancer that an earlier process was writing already omits what it is losing.
-fn claim_hidden_rules<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_stored: bool) {
+/// Adds what an earlier process may have left half done. A load balancer that it was writing already
+/// omits what it is losing.
+fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_stored: bool) {
     let service = it.service;
     let serves_at = |address: &IpAddr| {
         it.claim.additional_addresses.contains(address)
@@ -230,6 +229,10 @@ fn claim_hidden_rules<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_sto
     let hiding = input.network.balancers.iter().filter(|it| it.is_ours && hides(it.state()));
     let hiding = hiding.filter(|_| service.has_finalizer);
     it.claim.resources.extend(hiding.map(|it| it.id().clone()));
+    // A write for a private link service may have left its subnet Failed.
+    let subnets = it.frontends().filter_map(|it| it.resource.properties.subnet.as_ref());
+    let subnets: Vec<_> = subnets.filter(|_| !is_settled).map(|link| link.id.clone()).collect();
+    it.claim.resources.extend(subnets);
 }
 
 /// Adds the entries on its addresses, whatever an old claim says. A denial is a neighbour's only if the

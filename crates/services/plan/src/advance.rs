@@ -174,14 +174,8 @@ pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
     let is_listed = input.network.group().is_some_and(|group| group.lists(address));
     // A group that has failed or is forbidden may stay so, and holds up only those that may be in it.
     !is_listed
-        && (input.network.shows_entries().is_ok() || !(claim.has_entries || is_passing(input)))
-}
-
-/// Whether the security group is only being written or read.
-fn is_passing(input: Input<'_>) -> bool {
-    let scope = input.config.security_group.clone().map(Scope::SecurityGroup);
-    let failure = scope.and_then(|scope| input.observed.failed_reads.get(&scope));
-    input.network.group().map_or(!failure.is_some_and(|it| it.denied), |it| it.state().is_busy())
+        && (input.network.shows_entries().is_ok()
+            || !(claim.has_entries || input.hides_entries_for_now()))
 }
 
 /// A frontend that another Service still uses or wants is no longer this one's to close.

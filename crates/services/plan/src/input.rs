@@ -39,6 +39,16 @@ impl Input<'_> {
         self.config.security_group.iter().try_for_each(|id| self.admit(service, id))
     }
 
+    /// Whether the security group is being written or is yet to be read, as opposed to failed or forbidden.
+    pub fn hides_entries_for_now(&self) -> bool {
+        let scope = self.config.security_group.clone().map(Scope::SecurityGroup);
+        let failure = scope.and_then(|scope| self.observed.failed_reads.get(&scope));
+        match &self.network.security_group {
+            Ok(group) => group.as_ref().is_some_and(|it| it.state().is_busy()),
+            Err(_) => !failure.is_some_and(|it| it.denied),
+        }
+    }
+
     /// Whether a Service that is to stay names the public IP or its address.
     pub fn is_pinned(&self, ip: &ObservedIp<'_>) -> bool {
         let staying = self.cluster.services.values().filter(|it| !it.is_leaving);

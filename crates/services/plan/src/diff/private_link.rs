@@ -108,7 +108,9 @@ fn repair_subnets(differ: &mut Differ<'_, '_>) {
         for id in service.claim.resources.iter().filter(is_subnet).collect::<Vec<_>>() {
             let scope = Scope::Subnet(id.clone());
             let subnet = differ.view.get::<Subnet>(&scope, id);
-            let Some(subnet) = differ.pass(position, subnet).flatten() else { continue };
+            let subnet = if differ.view.is_denied(&scope) { Ok(None) } else { subnet };
+            let subnet = differ.pass(position, subnet).flatten();
+            let Some(subnet) = subnet.filter(|it| takes_links(it)) else { continue };
             let state = State::of(&subnet.properties.state);
             let in_effect = differ.view.in_effect(&scope, id, state);
             if differ.pass(position, in_effect).is_none() && !differ.is_written(id) {

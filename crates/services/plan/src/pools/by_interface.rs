@@ -119,10 +119,10 @@ impl<'a> Filler<'_, 'a> {
                 {
                     self.view.watch(&member.scope(), member.id());
                 }
-                self.note_present(member);
+                let is_in_doubt = self.note_present(member);
                 let is_leaving = pending.is_some_and(|it| it.left_pools.contains(&self.pool.id));
                 self.may_shrink |= is_leaving;
-                if is_leaving || member.state().is_busy() {
+                if is_leaving || is_in_doubt || member.state().is_busy() {
                     Fill::Changing
                 } else {
                     Fill::Confirmed
@@ -165,20 +165,22 @@ impl<'a> Filler<'_, 'a> {
     }
 
     /// Machines are listed seldom, but the load balancer is read every drift period. If it no longer
-    /// lists a machine that named the pool, that machine is read again.
-    fn note_present(&mut self, member: Member<'a>) {
+    /// lists a machine that named the pool, that machine is read again. Returns whether that read is awaited.
+    fn note_present(&mut self, member: Member<'a>) -> bool {
         let before = self.state_before(member).unwrap_or(MemberState::Joined);
         let about = || format!("{} in {}", member.id(), self.pool.id);
         let mut is_read = |scope| self.view.confirm(&scope, &about()).is_ok();
         let state = match before {
-            _ if self.listed.contains(member.id()) => MemberState::Listed,
+            _ if self.listed.contains(member.id()) => Some(MemberState::Listed),
             // Machines that join together share one read.
-            MemberState::Joined if self.is_busy || !is_read(self.input.balancer_scope()) => before,
-            MemberState::Unlisted => before,
-            _ if is_read(member.scope()) => MemberState::Unlisted,
-            _ => before,
+            MemberState::Joined if self.is_busy || !is_read(self.input.balancer_scope()) => {
+                Some(before)
+            }
+            MemberState::Unlisted => Some(before),
+            _ => is_read(member.scope()).then_some(MemberState::Unlisted),
         };
-        self.pool.known_members.insert(member.id().clone(), state);
+        self.pool.known_members.insert(member.id().clone(), state.unwrap_or(before));
+        state.is_none()
     }
 
     /// A machine that was in the pool and is not any more has been taken out by hand.

@@ -30,8 +30,6 @@ pub struct Record {
     recorded: Option<Terms>,
     /// The ledger may say that an edit after the recorded one is half done.
     is_in_doubt: bool,
-    /// Upstream keeps no record of what it applied, so only Azure has those settings.
-    is_applied_by_upstream: bool,
     /// The reported addresses, for as long as no edit may change them.
     pub settled: Option<Vec<IpAddr>>,
     pub is_leaving: bool,
@@ -53,9 +51,9 @@ fn owner(service: &Value) -> Owner {
 }
 
 impl Record {
-    /// Settings that only Azure had are lost once Azure is changed.
+    /// Upstream keeps no record of what it applied, so those settings are lost once Azure is changed.
     pub fn forget_upstreams_settings(&mut self) {
-        if std::mem::take(&mut self.is_applied_by_upstream) {
+        if self.applied.is_some() && self.applied != self.recorded {
             self.forget_applied();
         }
     }
@@ -100,7 +98,6 @@ impl Checker {
             applied: None,
             recorded: None,
             is_in_doubt: false,
-            is_applied_by_upstream: false,
             settled: None,
             is_leaving: false,
             is_stuck: false,
@@ -109,8 +106,9 @@ impl Checker {
         let terms = Terms::of(ask, &self.now.network);
         // Sources that upstream has applied to the same rule look like an edit by hand.
         let rule = |it: Option<Terms>| it.map(|it| (it.ask.port, it.ask.is_udp, it.ask.floats));
-        let is_alike = record.is_in_doubt || rule(record.recorded) == rule(record.applied);
-        if ask.is_bad && record.recorded != record.applied && is_alike {
+        let is_alike = record.recorded.is_some()
+            && (record.is_in_doubt || rule(record.recorded) == rule(record.applied));
+        if ask.is_bad && is_alike {
             record.latest = ask;
             record.forget_upstreams_settings();
         }
@@ -228,8 +226,6 @@ impl Checker {
         record.applied = Some(terms);
         record.is_in_doubt &= status.is_upstream;
         record.recorded = if status.is_upstream { record.recorded } else { Some(terms) };
-        record.is_applied_by_upstream =
-            status.is_upstream && (is_news || record.is_applied_by_upstream);
         let is_goal = record.goal == Some(terms)
             && (status.is_ready || record.latest.is_bad || record.is_stuck);
         if is_goal {
