@@ -59,10 +59,12 @@ impl<'a> ObservedService<'a> {
             || it.frontend_port.is_some_and(|port| asked.ports_without_rule.contains(&port))
     }
 
-    /// Whether Azure has confirmed settings that its status, as last seen, does not show.
+    /// Whether we have written other settings than those that its status, as last seen, records.
     pub fn is_status_behind(&self) -> bool {
-        let confirmed = self.claim.confirmed.as_deref();
-        confirmed.is_some() && confirmed != self.service.recorded_digest()
+        self.claim
+            .moved_from
+            .as_deref()
+            .is_some_and(|it| self.service.recorded_digest() == Some(it))
     }
 
     /// The claim that covers just what it has now.

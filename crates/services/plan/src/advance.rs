@@ -58,6 +58,7 @@ pub struct Progress<'a> {
 /// Traffic to some ports of some addresses, and the security rules that it needs.
 pub struct Flow {
     pub addresses: Vec<IpAddr>,
+    pub is_on_nodes: bool,
     pub ports: Ports,
     pub shapes: Vec<Shape>,
 }
@@ -380,15 +381,15 @@ fn flows<'a>(
 ) -> Step<Vec<Flow>> {
     let desired = target.desired();
     let access = &desired.access;
-    let flow = |addresses: Vec<IpAddr>, is_to_nodes, ports: Ports| {
+    let flow = |addresses: Vec<IpAddr>, is_on_nodes, ports: Ports| {
         let families = Family::BOTH
             .into_iter()
             .filter(|it| addresses.iter().any(|address| Family::of(*address) == *it));
         let shapes = families.flat_map(|family| {
-            let denying = access.denies_others.then(|| Shape::denying(family, &ports, is_to_nodes));
+            let denying = access.denies_others.then(|| Shape::denying(family, &ports, is_on_nodes));
             Shape::allowing(access, family, &ports).into_iter().chain(denying.into_iter().flatten())
         });
-        Flow { shapes: shapes.collect(), addresses, ports }
+        Flow { shapes: shapes.collect(), addresses, is_on_nodes, ports }
     };
     let denies_at = |family, floats| access.denies_others && desired.floats(family) == floats;
     let on_frontend =
@@ -405,10 +406,10 @@ fn flows<'a>(
         flows.push(flow(desired.additional_addresses.clone(), false, ports));
     }
     // Like upstream, it opens the Nodes in the other family's pool too.
-    let is_on_nodes = |it: &Family| {
+    let goes_to_nodes = |it: &Family| {
         !desired.floating_ip || (desired.addresses.contains_key(it) && denies_at(*it, false))
     };
-    if Family::BOTH.iter().any(is_on_nodes) {
+    if Family::BOTH.iter().any(goes_to_nodes) {
         let own = Family::BOTH
             .map(|family| names::pool(input.settings, service.service(), desired, family));
         let mut backends = pools.backends(own.iter().map(|name| (&target.balancer, &**name)))?;
@@ -416,7 +417,7 @@ fn flows<'a>(
             return refuse(problem);
         }
         for addresses in [&mut backends.serving, &mut backends.leaving] {
-            addresses.retain(|address| is_on_nodes(&Family::of(*address)));
+            addresses.retain(|address| goes_to_nodes(&Family::of(*address)));
         }
         if access.denies_others {
             flows.push(flow(backends.leaving, true, desired.node_ports()).only_guarded());

@@ -56,9 +56,11 @@ pub struct Claim {
     pub denies: bool,
     /// Azure has not confirmed its latest settings, so a difference is no drift.
     pub is_changing: bool,
-    /// The digest of the settings that Azure last confirmed. Its status may not show them yet.
+    /// Azure has confirmed some settings of it, even if its status does not show that yet.
+    pub has_served: bool,
+    /// The digest of the last applied settings that our writes have moved it away from.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub confirmed: Option<String>,
+    pub moved_from: Option<String>,
 }
 
 impl Claim {

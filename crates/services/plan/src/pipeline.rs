@@ -204,7 +204,12 @@ fn next_claim<'a>(
         Intent::Serve(target) if is_finished => {
             let mut claim = Claim {
                 key: service.claim.key.clone(),
-                confirmed: Some(target.revision.digest.clone()),
+                has_served: true,
+                moved_from: service
+                    .claim
+                    .moved_from
+                    .clone()
+                    .filter(|_| !target.is_last_applied(observed.service)),
                 ..observed.shown_claim(input)
             };
             target.claim(input, &mut claim);
@@ -215,6 +220,9 @@ fn next_claim<'a>(
         }
         _ => service.claim.clone(),
     };
+    if finding.is_written && claim.is_changing {
+        claim.moved_from = observed.service.recorded_digest().map(String::from);
+    }
     claim.resources.extend(finding.resources.iter().cloned());
     Some(claim)
 }

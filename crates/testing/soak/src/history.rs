@@ -89,12 +89,21 @@ pub enum Step {
 
 impl History {
     pub fn new(seed: u64) -> Self {
+        Self::draw(seed, false)
+    }
+
+    /// It has no volumes, and far more bad edits and lost ledgers than any cluster sees.
+    pub fn dense(seed: u64) -> Self {
+        Self::draw(seed, true)
+    }
+
+    fn draw(seed: u64, is_dense: bool) -> Self {
         let random = &mut Rng::with_seed(seed);
         let has_several_balancers = random.u8(..4) == 0;
         let setting = Setting {
             has_several_balancers,
             has_agent_pool: random.u8(..6) == 0,
-            has_crowded_group: random.u8(..100) == 0,
+            has_crowded_group: random.u8(..100) == 0 && !is_dense,
             has_tag_policy: random.u8(..8) == 0,
             pools_by_address: has_several_balancers || random.u8(..5) == 0,
             is_dual_stack: random.u8(..4) == 0,
@@ -105,6 +114,7 @@ impl History {
         let steps = (0..random.usize(STEPS)).map(|at| {
             // The first steps make something to harm.
             let step = if at < 2 { apply(random, &setting) } else { any_step(random, &setting) };
+            let step = if is_dense { denser(step, random, &setting) } else { step };
             let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();
             (step, Duration::from_millis(random.u64(..=longest)))
         });
@@ -174,6 +184,34 @@ fn any_step(random: &mut Rng, setting: &Setting) -> Step {
             after_requests: random.u32(..12),
             down: SECOND * random.choice([0, 0, 2, 15]).unwrap(),
         },
+    }
+}
+
+/// Trades the volumes' steps for more of the Services', and aims those at fewer Services.
+fn denser(step: Step, random: &mut Rng, setting: &Setting) -> Step {
+    let step = match step {
+        Step::Attach(..) | Step::Detach(_) | Step::Expand(_) | Step::DeleteVolume(_) => {
+            match random.u8(..11) {
+                0..3 => Step::Ledger(any_mishap(random)),
+                3..5 => Step::Spoil(random.u16(..SERVICES)),
+                5 => {
+                    let spared = random.bool().then_some(random.usize(..60));
+                    Step::DropNodes(spared, SECOND * random.u32(10..90))
+                }
+                6 => Step::ForceDelete(random.u16(..SERVICES)),
+                _ => apply(random, setting),
+            }
+        }
+        other => other,
+    };
+    match step {
+        Step::Apply(service, mut ask) => {
+            ask.is_bad |= random.u8(..12) == 0;
+            ask.floats &= random.u8(..5) > 0;
+            Step::Apply(service.min(random.u16(..SERVICES)), ask)
+        }
+        Step::Spoil(service) => Step::Spoil(service.min(random.u16(..SERVICES))),
+        other => other,
     }
 }
 

@@ -29,6 +29,9 @@ struct Flags {
     /// Cut this seed's history down to the steps that break a promise, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["count", "from"])]
     replay: Option<u64>,
+    /// Leave out the volumes, and have far more bad edits and lost ledgers
+    #[arg(long)]
+    dense: bool,
     /// Make Lazuli break a promise, to see the checker notice
     #[arg(long, value_name = "HOW")]
     sabotage: Option<Sabotage>,
@@ -36,7 +39,7 @@ struct Flags {
 
 impl Flags {
     fn history(&self, seed: u64) -> History {
-        let mut history = History::new(seed);
+        let mut history = if self.dense { History::dense(seed) } else { History::new(seed) };
         history.sabotage = self.sabotage;
         history
     }

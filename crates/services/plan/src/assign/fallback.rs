@@ -14,9 +14,7 @@ use crate::parse::{Applied, Port};
 
 /// Unless a change of ours has come after the last applied settings, going back is a repair of drift.
 pub fn may_go_back(input: Input<'_>, it: &ObservedService<'_>, applied: &Applied) -> bool {
-    it.claim.is_changing
-        || it.is_status_behind()
-        || (input.repairs_drift_of(it.service) && describes(input, applied, it))
+    it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, applied, it))
 }
 
 /// Whether Azure still has the last applied settings, or a part of them. If another program has

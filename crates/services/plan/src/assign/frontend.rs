@@ -263,8 +263,9 @@ impl<'a> FrontendResolver<'_, 'a> {
         let network = self.input.network;
         let link =
             network.private_link_on(frontend.balancer, frontend.name()).filter(|it| !it.is_ours);
-        let is_needed =
-            |it: &ObservedBalancer<'_>| it.frontends.len() == 1 && !is_deletable(self.input, it);
+        let is_needed = |it: &ObservedBalancer<'_>| {
+            it.frontends.iter().all(|it| self.may_take(it)) && !is_deletable(self.input, it)
+        };
         let user = frontend.user_besides(self.service.id()).or(link.map(|it| &it.resource.name));
         let obstacle = match user {
             Some(user) => format!("{user} uses it"),

@@ -96,7 +96,8 @@ impl<'a> Assignment<'a> {
         match &self.intent {
             Intent::Serve(it) if it.is_built_on(balancer) => it.desired().access.denies_others,
             Intent::Serve(it) => is_asked || has_empty_pool || it.desired().access.denies_others,
-            Intent::Pause | Intent::Remove => false,
+            Intent::Pause => has_empty_pool && self.observed.is_absent,
+            Intent::Remove => has_empty_pool,
             Intent::Keep | Intent::Withdraw => is_asked || (has_empty_pool && self.claim.denies),
         }
     }
@@ -180,7 +181,7 @@ impl<'a> Assigner<'_, 'a> {
             None => self.resolve(it, &service.present, None),
         };
         let (blocked, applied) = match (self.must_go_back(it, &present), present) {
-            (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
+            (Some(blocked), _) if service.reported.is_empty() && !it.claim.has_served => {
                 return (Intent::Withdraw, Some(blocked));
             }
             (Some(blocked), _) => (blocked, service.applied.as_ref()),

@@ -118,7 +118,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    pub(super) fn is_last_applied(&self, service: &Service) -> bool {
+    pub fn is_last_applied(&self, service: &Service) -> bool {
         service.was_served_with(self.revision)
             && service.applied.as_ref().is_none_or(|it| it.balancer == self.balancer.name())
     }

@@ -25,6 +25,8 @@ pub struct Finding {
     pub blocked: Option<Blocked>,
     pub notices: Vec<Notice>,
     pub drift: BTreeSet<String>,
+    /// A write of this plan has a change of its.
+    pub is_written: bool,
     /// The resources that writes on its behalf may make or change, for its claim.
     pub resources: Vec<ResourceId>,
 }
@@ -138,6 +140,7 @@ impl<'v, 'a> Differ<'v, 'a> {
         changed.keys().for_each(|service| self.block(*service, blocked.clone()));
         let Ok(mut write) = made else { return };
         self.view.want(&scope);
+        changed.keys().for_each(|service| self.diff.findings[*service].is_written = true);
         // A failed write leaves its changes in the resource, so whoever is not confirmed yet is in this one too.
         let on_failed = (0..self.services.len())
             .filter(|it| state == State::Failed && affected(&self.services[*it]));

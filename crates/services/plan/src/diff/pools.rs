@@ -98,7 +98,7 @@ impl<'a> Filler<'_, '_, 'a> {
             (denies || it.target().is_some_and(|it| it.is_built_on(&self.pool.balancer)))
                 .then_some(denies)
         };
-        let users = self.pool.users.iter().map(|it| &self.differ.services[*it]);
+        let users = self.differ.services.iter();
         let is_being_written =
             |it: &&Assignment<'_>| it.observed.pending.contains(&self.balancer.id());
         let coming = users
@@ -124,7 +124,13 @@ impl<'a> Filler<'_, '_, 'a> {
             let asks = ServiceId::in_name(&rule.name).and_then(|it| denying.get(&it).copied());
             backend_port(rule).filter(|port| asks.unwrap_or_else(|| denied.contains(port)))
         });
-        let shapes = Shape::for_ports(&Verdict::Deny, family, &ports.collect());
+        // A port has one set of entries, and the Service that asks for it decides.
+        let asked =
+            self.differ.progress.iter().flat_map(|it| &it.flows).filter(|it| it.is_on_nodes);
+        let open =
+            asked.filter(|it| !it.addresses.is_empty() && !it.shapes.iter().any(Shape::is_guard));
+        let open: Ports = open.flat_map(|it| &it.ports).copied().collect();
+        let shapes = Shape::for_ports(&Verdict::Deny, family, &(&ports.collect() - &open));
         let group = group.filter(|it| it.in_effect.is_ok());
         move |addresses| {
             let addresses = addresses.iter().filter(|it| Family::of(**it) == family);

@@ -20,7 +20,7 @@ use crate::input::Input;
 use crate::observe::{ObservedGroup, ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Protocol};
 use crate::pools::{Fill, Pools, Standing};
-use crate::security_rule::{Shape, Verdict};
+use crate::security_rule::{Form, Shape, Verdict};
 
 pub struct RenderedGroup<'a> {
     pub entries: BTreeMap<Shape, BTreeSet<IpAddr>>,
@@ -222,7 +222,7 @@ impl<'a> Renderer<'a> {
         }
         let has_the_rule = |it: &Assignment<'_>| {
             it.observed.rules().any(|(rule, frontend)| {
-                backend_port(rule) == Some(port)
+                backend_port(rule).is_none_or(|it| it == port)
                     && destination(rule, frontend) == Some((!is_node).then_some(address))
             })
         };
@@ -234,9 +234,15 @@ impl<'a> Renderer<'a> {
             let has_rule = || {
                 it.observed.rules().any(|(rule, frontend)| {
                     let floats = rule.properties.floating_ip == Some(true);
+                    // A denial serves only the ports that have a rule, or that are meant to have none.
+                    let is_for_port = !is_guard
+                        || backend_port(rule).is_none_or(|it| it == port)
+                        || it.service().asked().ports_without_rule.contains(&port.1);
                     is_node
                         || is_additional
-                        || (floats && frontend.address.is_none_or(|it| it == address))
+                        || (floats
+                            && is_for_port
+                            && frontend.address.is_none_or(|it| it == address))
                 })
             };
             let keeps = self.roles[*service].1;
@@ -340,7 +346,19 @@ impl<'a> Renderer<'a> {
         let is_too_wide = say > Say::Frozen && admits_more_than(rule.resource, present, family);
         let shapes = match rule.shape.as_ref().filter(|_| rule.is_as_written) {
             _ if is_too_wide && say < Say::Full => Vec::new(),
-            _ if is_too_wide => {
+            // Only its name tells what a rule admitted before someone edited it.
+            None if is_too_wide => {
+                let listed = rule.ports().into_iter().flatten().collect();
+                let is_its = |access: &&Access| {
+                    let shapes = Shape::allowing(access, family, &listed);
+                    shapes.iter().any(|it| it.name(Form::of(rule.resource)) == rule.resource.name)
+                };
+                let was = it.service().versions().map(|it| &it.access).find(is_its);
+                was.map_or(Vec::new(), |it| {
+                    Shape::allowing(&it.narrowed_by(present), family, ports)
+                })
+            }
+            Some(_) if is_too_wide => {
                 let admitted = Access::of_rule(rule.resource.properties.all_sources());
                 Shape::allowing(&admitted.narrowed_by(present), family, ports)
             }
@@ -368,7 +386,8 @@ impl<'a> Renderer<'a> {
     fn guard_old_rules(&mut self, service: usize) {
         let (it, (say, keeps)) = (&self.services[service], self.roles[service]);
         let access = &it.service().asked().access;
-        if say == Say::Frozen || keeps != Keeps::Everything || it.service().is_leaving {
+        let is_frozen = say == Say::Frozen && !it.observed.is_absent;
+        if is_frozen || keeps != Keeps::Everything || it.service().is_leaving {
             return;
         }
         let mut old: BTreeMap<(Option<IpAddr>, bool), Ports> = BTreeMap::new();

@@ -108,7 +108,8 @@ impl Checker {
         let rule = |it: Option<Terms>| it.map(|it| (it.ask.port, it.ask.is_udp, it.ask.floats));
         let is_alike = record.recorded.is_some()
             && (record.is_in_doubt || rule(record.recorded) == rule(record.applied));
-        if ask.is_bad && is_alike {
+        // Nor does any record say how far an earlier bad edit has narrowed them.
+        if ask.is_bad && (is_alike || record.latest.is_bad) {
             record.latest = ask;
             record.forget_upstreams_settings();
         }
@@ -135,10 +136,6 @@ impl Checker {
     /// its address cannot leave a load balancer on which a neighbour uses it, or someone's probe needs a frontend.
     pub fn refused(&mut self, service: &Value, is_refused: bool) -> bool {
         let owner = owner(service);
-        let is_needed = |at| {
-            let parts = self.parts();
-            parts.iter().any(|it| it.is_needed_by_others && it.address == Some(at))
-        };
         let is_shared = |it: &Frontend| {
             it.rules.len()
                 > self.now.rules_of(owner).filter(|(at, _)| at.address == it.address).count()
@@ -148,11 +145,16 @@ impl Checker {
             shown.any(|shown| address(&shown["ip"]) == Some(it.address))
                 || self.now.rules_of(owner).any(|(at, _)| at.address == it.address)
         };
-        let mut frontends = self.now.network.frontends.iter().filter(is_its);
+        let all = || self.now.network.frontends.iter();
+        // A load balancer with a part of someone else's is no part of ours.
+        let is_needed = |it: &Frontend| {
+            all().filter(|other| other.balancer == it.balancer).all(|other| is_its(&other))
+                && !self.parts().iter().any(|part| part.id.ends_with(&format!("/{}", it.balancer)))
+        };
         let has_left_one =
             || self.parts().iter().any(|it| it.is_needed_by_others && it.owner() == owner);
         let is_stuck = is_refused
-            && (frontends.any(|it| is_shared(it) || is_needed(it.address)) || has_left_one());
+            && (all().filter(is_its).any(|it| is_shared(it) || is_needed(it)) || has_left_one());
         let Some(record) = self.services.get_mut(&owner) else { return false };
         if is_stuck != record.is_stuck && !record.latest.is_bad && !record.is_leaving {
             let present = Terms::of(record.latest, &self.now.network);
