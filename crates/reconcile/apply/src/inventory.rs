@@ -182,7 +182,9 @@ impl Inventory {
             |()| true,
         );
         // A machine's update that fails often leaves its ETag as it was.
-        let has_moved = if effect.scope.holds_machines() { result.is_ok() } else { may_have_moved };
+        let is_outdated = |error: &arm::Error| error.status().is_some_and(|it| it.as_u16() == 412);
+        let has_moved = may_have_moved
+            && (!effect.scope.holds_machines() || result.as_ref().err().is_none_or(is_outdated));
         if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| has_moved) {
             self.superseded.add(&effect.scope, resource, known, now);
         }

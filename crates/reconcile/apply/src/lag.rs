@@ -34,7 +34,8 @@ impl Superseded {
 
     /// Notes what a read has changed. Machines are many, and only our own writes to them count.
     pub fn learn(&mut self, scope: &Scope, before: &Listing, after: &Listing, now: Instant) {
-        for id in before.keys().chain(after.keys()).filter(|_| !scope.holds_machines()) {
+        let are_few = !scope.holds_machines() || matches!(scope, Scope::ScaleSets(_));
+        for id in before.keys().chain(after.keys()).filter(|_| are_few) {
             if version(before, id) != version(after, id) {
                 self.add(scope, id, before, now);
             }

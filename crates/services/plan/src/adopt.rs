@@ -208,6 +208,7 @@ fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
     claim.has_entries = input.hides_entries_for_now() && service.has_finalizer;
+    claim.has_served = !service.reported.is_empty();
     migrate_format_1(input, service, &mut claim);
     it.claim = claim;
 }

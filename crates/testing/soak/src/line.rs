@@ -191,6 +191,9 @@ async fn send(
             .checker
             .note(|| format!("{process:?}: {method} {path} {} {}", status.as_u16(), why()));
     }
+    if method == Method::PUT && path.starts_with("networkSecurityGroups/") {
+        state.checker.has_refused_entries |= matches!(status.as_u16(), 400 | 500 | 503);
+    }
     if is_lost {
         return None;
     }

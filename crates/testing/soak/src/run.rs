@@ -136,6 +136,8 @@ async fn stay_quiet(world: &World, who: &str, time: Duration, retries: usize) ->
     let mut writes = world.sim.calls();
     // Exporting a template is a POST that changes nothing.
     writes.retain(|call| call.kind == CallKind::Write && !call.path.ends_with("/exportTemplate"));
+    // One try at a tag may take several requests.
+    writes.retain(|call| retries == 0 || call.status < 400);
     let write = writes
         .iter()
         .find(|call| writes.iter().filter(|it| it.path == call.path).count() > retries);

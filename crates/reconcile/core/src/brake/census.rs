@@ -108,6 +108,17 @@ impl Census {
         life(Trace::Machine(id.clone()), found.map(|vm| vm.is_some_and(runs)))
     }
 
+    /// Whether the cluster's resource groups may have more machines than this. `None` until they are read.
+    pub fn has_more_than(&mut self, view: &mut View<'_>, count: usize) -> Option<bool> {
+        let read = || Directory::read(view, self.present.iter().map(ResourceId::group));
+        let directory = self.directory.get_or_insert_with(read);
+        match directory.complete {
+            Ok(()) => Some(BTreeSet::from_iter(directory.machines.values()).len() > count),
+            Err(Blocked::Refuse(_)) => Some(true),
+            Err(Blocked::Wait(_)) => None,
+        }
+    }
+
     /// The running machines without a Node in the sets of `unseen` and of the Nodes: another
     /// program may have let them go. `None` until they are read.
     pub fn without_nodes<'t>(

@@ -35,9 +35,8 @@ fn is_above(lost: usize, staying: usize, percent: u8) -> bool {
 }
 
 /// In a small cluster a handful can be all there is.
-fn takes_hold(lost: usize, staying: usize, percent: u8, is_unsure: bool) -> bool {
-    let is_most = lost + usize::from(is_unsure) > staying;
-    is_too_many(lost, staying, percent) || (is_most && is_above(lost, staying, percent))
+fn takes_hold(lost: usize, staying: usize, percent: u8) -> bool {
+    is_too_many(lost, staying, percent) || (lost > staying && is_above(lost, staying, percent))
 }
 
 /// A route or a pool entry whose Node is missing.
@@ -154,10 +153,12 @@ impl Brake {
         let unseen = losses.iter().filter(|loss| !loss.was_seen);
         let others = census.without_nodes(view, unseen.filter_map(|loss| running(&loss.trace)));
         let count = lost.len() + others.iter().flatten().filter(|it| !lost.contains(it)).count();
-        let is_complete = unread.is_empty() && others.is_some();
-        // Where a Node went unseen, so may another that left no trace, and half may be most.
-        let is_unsure = losses.iter().any(|loss| !loss.was_seen);
-        let takes_hold = takes_hold(count, census.nodes(), percent, is_unsure);
+        // Where Nodes went unseen, one of another set may have left no trace, and would tip a tie.
+        let is_tie = count == census.nodes() && losses.iter().any(|loss| !loss.was_seen);
+        let is_tipped = if is_tie { census.has_more_than(view, count * 2) } else { Some(false) };
+        let is_complete = unread.is_empty() && others.is_some() && is_tipped.is_some();
+        let takes_hold =
+            takes_hold(count + usize::from(is_tipped == Some(true)), census.nodes(), percent);
 
         let mut verdict = Verdict { has_losses: true, ..Verdict::default() };
         for loss in losses {

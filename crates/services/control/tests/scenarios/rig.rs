@@ -239,6 +239,10 @@ impl Rig {
         }
     }
 
+    pub fn conditions(&self, name: &str) -> Value {
+        self.services[name]["status"]["conditions"].clone()
+    }
+
     pub fn set_conditions(&mut self, name: &str, conditions: Value) {
         self.store(with(self.services[name].clone(), "status", "conditions", conditions));
     }

@@ -2,7 +2,7 @@
 
 use testkit::parity::Record;
 
-use crate::rig::{Rig, items};
+use crate::rig::{Rig, items, service};
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_upstream_has_settled_needs_no_write() {
@@ -39,4 +39,32 @@ async fn a_cluster_that_upstream_has_settled_needs_no_write() {
         }
     }
     assert!(steps > 80, "only {steps} steps were read");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_edit_keeps_what_upstream_applied_after_our_record() {
+    let ranges = |range| ("azure-allowed-ip-ranges", range);
+    for (ports, range) in [([80], "198.51.100.0/24"), ([81], "192.0.2.0/24")] {
+        let mut rig = Rig::new().await;
+        rig.apply(service("web", &[80], &[ranges("192.0.2.0/24")]));
+        rig.settle().await;
+        let (ledger, conditions) = (rig.ledger.clone(), rig.conditions("web"));
+        rig.apply(service("web", &ports, &[ranges(range)]));
+        rig.settle().await;
+        let openings = rig.openings();
+
+        // Upstream would have left our records as they were.
+        rig.ledger = ledger;
+        rig.set_conditions("web", conditions);
+        rig.apply(service(
+            "web",
+            &ports,
+            &[ranges(range), ("azure-load-balancer-tcp-idle-timeout", "1")],
+        ));
+        rig.restart().await;
+        rig.settle().await;
+        rig.assert_refused("web", "idle-timeout");
+        assert_eq!(rig.openings(), openings);
+        assert_eq!(rig.ports("web", "kubernetes"), ports.map(u64::from));
+    }
 }

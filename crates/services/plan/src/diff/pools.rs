@@ -130,7 +130,11 @@ impl<'a> Filler<'_, '_, 'a> {
         let open =
             asked.filter(|it| !it.addresses.is_empty() && !it.shapes.iter().any(Shape::is_guard));
         let open: Ports = open.flat_map(|it| &it.ports).copied().collect();
-        let shapes = Shape::for_ports(&Verdict::Deny, family, &(&ports.collect() - &open));
+        let shapes = Shape::for_ports(
+            &Verdict::Deny,
+            family,
+            &ports.filter(|it| !open.contains(it)).collect(),
+        );
         let group = group.filter(|it| it.in_effect.is_ok());
         move |addresses| {
             let addresses = addresses.iter().filter(|it| Family::of(**it) == family);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use azure::config::PoolType;
 use azure::model::{Interface, Vm};
-use azure::{Kind, Scope};
+use azure::{Kind, ResourceId, Scope};
 use foldhash::HashSet;
 use reconcile::{Blocked, Step, View};
 
@@ -27,7 +27,8 @@ pub fn find<'a>(
 ) -> Step<Backends> {
     let wanted = pool.nodes.as_ref().map_err(Clone::clone)?;
     let by_address = input.config.pool_type == PoolType::NodeIp;
-    let mut it = Finder { input, view, roster, departures, pool, found: Backends::default() };
+    let (listed, found) = Default::default();
+    let mut it = Finder { input, view, roster, departures, pool, listed, found };
     if needs_addresses
         && (!by_address || (pool.is_migrating(input.config) && pool.listed().next().is_none()))
     {
@@ -54,12 +55,14 @@ struct Finder<'f, 'a> {
     roster: &'f Roster<'a>,
     departures: &'f Departures<'a>,
     pool: &'f PoolMembership<'a>,
+    listed: HashSet<ResourceId>,
     found: Backends,
 }
 
 impl<'a> Finder<'_, 'a> {
     /// Adds every address of the machines that are in the pool or about to be, as upstream lists them.
     fn add_machines(&mut self, wanted: &HashSet<&str>) -> Step<()> {
+        self.listed = self.pool.nics().collect();
         let mut seen = HashSet::default();
         // An excluded Node's machine is among those that linger, if it is ours to read.
         let is_due = |node: &&Node| {
@@ -77,7 +80,7 @@ impl<'a> Finder<'_, 'a> {
             self.unless_unreadable(added, if may_join { &node.addresses } else { &[] })?;
         }
         // A member without a Node comes and goes unannounced, so it is read again and again.
-        let listed = self.pool.nics().filter(|id| !seen.contains(id));
+        let listed = self.listed.iter().filter(|id| !seen.contains(id)).cloned();
         for member in listed.collect::<BTreeSet<_>>() {
             let vms = member.is(Kind::INTERFACE).then(|| Scope::Vms(member.group()));
             let scopes = vms.into_iter().chain([Member::scope_of(&member)]);
@@ -121,7 +124,9 @@ impl<'a> Finder<'_, 'a> {
         let is_in = member.pools().any(|it| *it == pool.id)
             || pending.is_some_and(|it| it.joined_pools.contains(&pool.id))
             || (may_join && may_come_to_join(self.input, member, pool));
-        if !(is_in || (leaves.is_some() && member.is_changing())) {
+        // A write under way does not show what it takes the machine out of.
+        let was_in = leaves.is_some() || self.listed.contains(member.id());
+        if !(is_in || (was_in && member.is_changing())) {
             return Ok(None);
         }
         let addresses = match self.roster.former.get(&vm.id) {

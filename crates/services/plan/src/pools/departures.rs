@@ -7,7 +7,7 @@ use azure::config::PoolType;
 use azure::model::Vm;
 use azure::{ResourceId, Scope};
 use foldhash::HashSet;
-use reconcile::brake::{Loss, Trace, Verdict, set_of};
+use reconcile::brake::{Directory, Loss, Trace, Verdict, set_of};
 use reconcile::{Step, View};
 
 use super::member::Member;
@@ -79,18 +79,30 @@ fn judge_addresses<'a>(
     pools: &[&PoolMembership<'a>],
 ) -> Departures<'a> {
     let (recorded, mut losses) = (&input.memory.ledger.nodes, Vec::new());
+    let (mut kept, mut directory) = (BTreeMap::<_, BTreeSet<_>>::new(), None);
     for pool in pools {
         let listed = pool.listed().filter(|(_, it)| !input.cluster.nodes.contains_key(&*it.name));
         let unlisted = recorded.keys().copied().filter(|_| pool.is_migrating(input.config));
         let members = listed.map(|(address, _)| address).chain(unlisted);
         for address in members.filter(|it| !roster.present.contains(it)) {
             let machine = recorded.get(&address).and_then(Option::as_ref);
+            let may_be_silent = match machine {
+                _ if roster.silent.is_empty() => false,
+                Some(machine) => roster.silent.contains(machine),
+                None => directory
+                    .get_or_insert_with(|| Directory::read(view, std::iter::empty()))
+                    .machine_at(address)
+                    .map_or(true, |it| it.is_some_and(|it| roster.silent.contains(it))),
+            };
+            if may_be_silent {
+                kept.entry(pool.id.clone()).or_default().insert(address);
+                continue;
+            }
             let unseen = Loss { trace: Trace::Address(address), was_seen: false };
             losses.push((&pool.id, address, machine.map_or(unseen, |it| loss_of(roster, it))));
         }
     }
     let verdict = judge(input, view, roster, losses.iter().map(|(.., loss)| loss.clone()));
-    let mut kept: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (pool, address, _) in losses.into_iter().filter(|(.., loss)| verdict.keeps(loss)) {
         kept.entry(pool.clone()).or_default().insert(address);
     }

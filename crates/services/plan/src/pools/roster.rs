@@ -18,6 +18,8 @@ use crate::parse::Ports;
 pub struct Roster<'a> {
     /// The addresses of the Nodes that are there.
     pub present: HashSet<IpAddr>,
+    /// The machines of the Nodes that show no address, as one that registers again does at first.
+    pub silent: HashSet<ResourceId>,
     /// The addresses that the ledger has for a machine, and that no Node shows.
     pub former: HashMap<&'a ResourceId, Vec<IpAddr>>,
     /// Those of the machines whose Nodes went before this process started. The ledger may lack others.
@@ -48,21 +50,18 @@ pub struct NodeAddresses {
 impl<'a> Roster<'a> {
     pub fn new(input: Input<'a>, view: &mut View<'a>) -> Self {
         let nodes = input.cluster.nodes.values();
-        let mut present: HashSet<_> = nodes.clone().flat_map(|it| &it.addresses).copied().collect();
+        let present: HashSet<_> = nodes.clone().flat_map(|it| &it.addresses).copied().collect();
         let mut former: HashMap<_, Vec<_>> = HashMap::default();
         let gone = input.memory.ledger.nodes.iter().filter(|(it, _)| !present.contains(*it));
         for (address, machine) in gone.filter_map(|(it, machine)| Some((it, machine.as_ref()?))) {
             former.entry(machine).or_default().push(*address);
         }
-        // A Node that registers again has no address at first.
-        for node in nodes.filter(|node| node.addresses.is_empty()) {
-            let machine = node.find_machine(view).ok().flatten();
-            present.extend(machine.and_then(|machine| former.get(&machine)).into_iter().flatten());
-        }
+        let silent = nodes.filter(|node| node.addresses.is_empty());
+        let silent: HashSet<_> = silent.filter_map(|node| node.find_machine(view).ok()?).collect();
         let is_unwatched =
             |id: &&ResourceId| input.memory.is_restored || input.memory.unwatched.contains(*id);
         let unwatched = former.keys().copied().filter(is_unwatched).cloned().collect();
-        Self { present, former, unwatched }
+        Self { present, silent, former, unwatched }
     }
 }
 
@@ -76,7 +75,9 @@ impl NodeAddresses {
         departures: &Departures<'a>,
         node_ports: &Ports,
     ) -> Self {
-        let standings = roster.present.iter().map(|it| (*it, Standing::Node)).collect();
+        let returned = roster.silent.iter().filter_map(|it| roster.former.get(it)).flatten();
+        let standings =
+            roster.present.iter().chain(returned).map(|it| (*it, Standing::Node)).collect();
         let mut it = Self { standings, is_whole: Ok(()), recorded: BTreeMap::new() };
         let unknown = pools.values().find_map(|pool| pool.backends.as_ref().err());
         it.is_whole = unknown.cloned().map_or(Ok(()), Err);

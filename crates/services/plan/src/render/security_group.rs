@@ -298,7 +298,17 @@ impl<'a> Renderer<'a> {
                 (self.ports_of(rule, address), BTreeMap::<_, Ports>::new());
             // Without the ledger no claim names a hidden rule.
             let is_unclaimed = |port: &_| ownership.at_port(address, *port).next().is_none();
-            if is_guard && self.may_hide_rules && ports.iter().any(is_unclaimed) {
+            let network = self.input.network;
+            let is_unsettled = || {
+                network
+                    .frontend_at(address)
+                    .and_then(|it| network.balancer(it.balancer))
+                    .is_some_and(|it| it.state() != State::Succeeded)
+            };
+            if is_guard
+                && self.may_hide_rules
+                && (ports.iter().any(is_unclaimed) || (rule.denies_all() && is_unsettled()))
+            {
                 untouched.insert(address);
                 continue;
             }

@@ -22,11 +22,12 @@ fn without_a_ledger_names_and_tags_give_the_same_claim() {
 #[test]
 fn a_claim_that_the_status_has_outlived_is_not_used() {
     let mut world = World::serving(&[80], &[RANGES, DENY]);
-    let stale = world.memory.clone();
+    let stale = world.memory.ledger().clone();
     world.apply("1", &[443], &[INTERNAL]);
     world.settle();
+    world.memory.learn(&world.plan(), Instant::now());
     let fresh = claim(&world);
-    world.memory = stale;
+    world.memory = Memory::new(world.memory.policy, stale, Instant::now());
     assert_eq!(claim(&world), fresh);
 }
 

@@ -191,7 +191,7 @@ impl World {
         let (settings, cluster, memory) = (&self.settings, &self.cluster, &self.memory);
         let (observed, config) = (&self.observed(), &*settings.config);
         let view = &mut View::new(observed, config);
-        let network = &Network::observe(view, settings, cluster).unwrap();
+        let network = &Network::observe(view, settings, cluster, &self.memory.ledger).unwrap();
         let input = Input { settings, config, cluster, memory, observed, network };
         let parts = network.parts_by_service();
         let absent = absent_services(input, &parts);

@@ -128,8 +128,12 @@ impl Checker {
             let is_reported =
                 record.settled.as_ref().is_none_or(|it| it.contains(&flow.packet.destination));
             let allows = |it: &Terms| {
-                it.covers(record.number, flow, &self.now.network)
-                    && it.allowed.has(flow.packet.source)
+                // Versions that share a node port share its entries.
+                let admits = |other: &Terms| {
+                    (other == it || other.shares_node_port_with(it))
+                        && other.allowed.has(flow.packet.source)
+                };
+                it.covers(record.number, flow, &self.now.network) && all.iter().any(admits)
             };
             !is_reported || !all.iter().any(allows)
         });

@@ -115,7 +115,9 @@ impl Checker {
                 terms.owed.has(flow.packet.source)
                     && terms.covers(record.number, flow, &before.network)
             };
-            if self.is_tampered(flow) || !record.versions.iter().all(is_owed) {
+            // A restriction whose sources Azure rejects closes.
+            let may_close = self.has_refused_entries && record.versions.len() > 1;
+            if may_close || self.is_tampered(flow) || !record.versions.iter().all(is_owed) {
                 return None;
             }
             let frontend =
@@ -250,15 +252,10 @@ impl Checker {
         let heirs =
             self.services.values().filter(|it| it.number == number).flat_map(|it| &it.versions);
         covering.into_iter().any(|old| {
-            let has_its_port = |new: &Terms| match (old.ask.floats, new.ask.floats) {
-                (false, false) => {
-                    (old.ask.protocol(), old.ask.backend_port(number))
-                        == (new.ask.protocol(), new.ask.backend_port(number))
-                }
-                (true, true) => {
-                    new.ask.pinned_address().is_some() && new.covers(number, flow, network)
-                }
-                _ => false,
+            let has_its_port = |new: &Terms| {
+                let is_pinned =
+                    old.ask.floats && new.ask.floats && new.ask.pinned_address().is_some();
+                old.shares_node_port_with(new) || (is_pinned && new.covers(number, flow, network))
             };
             let source = flow.packet.source;
             old.allowed.has(source)

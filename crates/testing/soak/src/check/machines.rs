@@ -140,6 +140,7 @@ impl Checker {
         if nodes.current.keys().all(|name| self.now.machines.contains_key(name)) {
             ledger.emptied.clear();
         }
+        self.has_refused_entries = false;
         if !self.tampered.is_empty() && self.unserved().is_none() {
             self.tampered.clear();
         }

@@ -75,6 +75,8 @@ pub struct Checker {
     machines: machines::Ledger,
     /// Addresses whose rules someone has edited, until Lazuli has put them right.
     tampered: BTreeSet<IpAddr>,
+    /// Azure has refused a write to the security group since the controller last caught up.
+    pub has_refused_entries: bool,
     untracked: end::Untracked,
 }
 
@@ -91,6 +93,7 @@ impl Checker {
             services: Default::default(),
             machines: Default::default(),
             tampered: BTreeSet::new(),
+            has_refused_entries: false,
             untracked: Default::default(),
         };
         checker.mirror.refresh(azure);

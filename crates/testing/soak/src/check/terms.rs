@@ -68,6 +68,12 @@ impl Terms {
         self.is_restricted || !self.ask.is_internal()
     }
 
+    /// Whether two versions of one Service send their traffic to the same port of the Nodes.
+    pub fn shares_node_port_with(&self, other: &Self) -> bool {
+        let node_port = |it: &Ask| (!it.floats).then(|| (it.protocol(), it.ports(0).1));
+        !self.ask.floats && node_port(&self.ask) == node_port(&other.ask)
+    }
+
     /// Whether a flow goes to an address and a port that this version may have.
     pub fn covers(&self, number: u16, flow: &Flow, network: &Network) -> bool {
         let (ask, packet) = (&self.ask, flow.packet);
