@@ -26,6 +26,27 @@ fn the_promises_hold_in_histories_that_once_broke_one() {
 }
 
 #[test]
+fn the_promises_hold_in_rare_histories_that_once_broke_one() {
+    assert_sound([
+        4058, 5174, 8200, 8271, 24267, 1000220, 1000407, 1001204, 1001509, 1002180, 1002565,
+        1003242, 1003976, 1004210, 1004899, 1005272, 1005913, 1007738, 1008262, 1008555, 1009346,
+        1010132, 1011005, 1011458, 1011557, 1012957, 1014092, 1016452, 1017084, 1018291, 1018733,
+    ]);
+}
+
+#[test]
+fn the_promises_hold_in_dense_histories_that_once_broke_one() {
+    let offsets = [
+        923, 2103, 2485, 4876, 6591, 6672, 8330, 8817, 9319, 9476, 9628, 9994, 12080, 14732, 17721,
+        18767, 21971, 24463, 24574, 26075, 29080, 32064, 37202, 37435, 37729, 39548,
+    ];
+    for seed in offsets.map(|it| 1_000_000_000 + it) {
+        let violations = History::dense(seed).run().violations;
+        assert_eq!(violations, [], "cargo xtask soak --dense --replay {seed}");
+    }
+}
+
+#[test]
 fn the_checker_catches_broken_promises() {
     for (sabotage, promise) in [
         (Sabotage::WriteUnconditionally, Promise::ConditionalWrites),

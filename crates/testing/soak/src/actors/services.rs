@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use azure::Resource;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::serde::Deserialize;
 use reconcile::ServiceId;
@@ -125,6 +126,16 @@ impl Loop {
         let mut unfinished =
             plan.writes.first().map(|write| format!("a write to {}", write.target));
         unfinished = unfinished.or(self.reconciler.is_writing().then(|| "a write".into()));
+        // The controller reads a resource that others are writing at growing intervals.
+        let mut known = self.reconciler.observed().listings.values().flat_map(|it| it.values());
+        let is_busy = |state| azure::model::State::of(state).is_busy();
+        let awaits_a_read = known.any(|it| match it {
+            Resource::LoadBalancer(it) => is_busy(&it.properties.state),
+            Resource::SecurityGroup(it) => is_busy(&it.properties.state),
+            _ => false,
+        });
+        unfinished = unfinished.or(awaits_a_read.then(|| "a read".into()));
+        unfinished = unfinished.or((plan.held_members() > 0).then(|| "the brake".into()));
         for orphan in plan.orphans.iter().filter(|it| state.checker.reported_orphan(it.id.name())) {
             unfinished = Some(format!("the orphan {orphan}"));
         }

@@ -208,8 +208,10 @@ fn asks_for(record: &Record, terms: &Terms, entry: &Entry) -> bool {
                 && record.latest.names(client);
             has_port && terms.needs_entries() && (terms.owed.has(client) || was_open)
         }
-        // A rule that never had a machine behind it has no entry to tell what it admits, and may stay closed.
-        _ if has_port && !terms.ask.floats && record.goal.is_none() => true,
+        // With no settings to go back to, a port that any version may have denied may stay closed.
+        _ if has_port && record.goal.is_none() => {
+            !terms.ask.floats || record.versions.iter().any(|it| it.denies_others)
+        }
         Effect::AdmitsProbes => terms.denies_others,
         Effect::Denies => terms.denies_others && (has_port || entry.port == 0),
     }

@@ -104,10 +104,12 @@ impl Checker {
         };
         let record = self.services.entry(owner(service)).or_insert_with(new);
         let terms = Terms::of(ask, &self.now.network);
-        // Sources that upstream has applied to the same rule look like an edit by hand.
+        // Only a rule that is not the recorded one shows that upstream has applied other settings.
         let rule = |it: Option<Terms>| it.map(|it| (it.ask.port, it.ask.is_udp, it.ask.floats));
         let is_alike = record.recorded.is_some()
-            && (record.is_in_doubt || rule(record.recorded) == rule(record.applied));
+            && (record.is_in_doubt
+                || rule(record.recorded) == rule(record.applied)
+                || record.applied.is_some_and(|it| it.narrowed_by(&terms).is_withdrawn));
         // Nor does any record say how far an earlier bad edit has narrowed them.
         if ask.is_bad && (is_alike || record.latest.is_bad) {
             record.latest = ask;
