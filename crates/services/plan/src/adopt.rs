@@ -16,7 +16,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{ObservedFrontend, Parts, ip_scope};
-use crate::parse::{AddressSource, Condition, DesiredService, Protocol, Service};
+use crate::parse::{AddressSource, Condition, DesiredService, Ports, Protocol, Service};
 
 pub type PartsByService<'a> = HashMap<ServiceId, Vec<Parts<'a>>>;
 
@@ -49,6 +49,11 @@ impl<'a> ObservedService<'a> {
 
     pub fn rules(&self) -> impl Iterator<Item = (&'a Rule, &'a ObservedFrontend<'a>)> {
         self.parts.iter().flat_map(|parts| parts.rules.iter().copied())
+    }
+
+    /// The ports at which one of its rules' packets arrive.
+    pub fn backend_ports(&self, rule: &Rule) -> Ports {
+        backend_port(rule).map_or_else(|| self.claim.ports.clone(), |port| [port].into())
     }
 
     /// Whether the present settings, even if they are refused, rule out one of its rules.
@@ -219,7 +224,10 @@ fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_store
     let service = it.service;
     let serves_at = |address: &IpAddr| {
         it.claim.additional_addresses.contains(address)
-            || it.rules().any(|(_, frontend)| frontend.address == Some(*address))
+            || it.frontends().any(|at| {
+                at.address == Some(*address)
+                    && (at.has_rule_of(it.id()) || service.asked().listeners.is_empty())
+            })
     };
     let is_settled = service.was_served_with(&service.present)
         && !service.is_leaving
@@ -318,7 +326,14 @@ fn are_rules_known<'a>(
         return Err(view.awaiting(&input.balancer_scope(), balancer));
     }
     let unconfirmed = input.network.balancers.iter().filter(|it| it.state() != State::Succeeded);
-    let mut claimed = unconfirmed.filter(|balancer| it.claim.resources.contains(balancer.id()));
+    // A settled Service waits for no repair of a load balancer on which it has nothing.
+    let is_settled = !it.claim.is_changing
+        && !it.service.is_leaving
+        && it.service.was_served_with(&it.service.present);
+    let mut claimed = unconfirmed.filter(|balancer| {
+        it.claim.resources.contains(balancer.id())
+            && (!is_settled || balancer.state().is_busy() || it.parts_on(balancer.id()).is_some())
+    });
     claimed.try_for_each(|it| view.in_effect(&input.balancer_scope(), it.id(), it.state()))
 }
 

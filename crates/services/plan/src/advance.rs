@@ -304,6 +304,10 @@ fn fill(service: &Assignment<'_>, target: &Target<'_>, pools: &Pools<'_>) -> Ste
     for pool in with_rules.filter_map(|address| pools.get(&target.balancer, &address.pool)) {
         worst = worst.min(match pool.fill {
             Fill::Changing if was_ready => Fill::Confirmed,
+            // A machine that is yet to be read may be on its way out.
+            Fill::Confirmed if !was_ready && matches!(pool.is_read, Err(Blocked::Wait(_))) => {
+                Fill::Changing
+            }
             Fill::Empty => pool.is_read.clone().map(|()| Fill::Empty)?,
             fill => fill,
         });
@@ -412,7 +416,9 @@ fn flows<'a>(
     if Family::BOTH.iter().any(goes_to_nodes) {
         let own = Family::BOTH
             .map(|family| names::pool(input.settings, service.service(), desired, family));
-        let mut backends = pools.backends(own.iter().map(|name| (&target.balancer, &**name)))?;
+        let backends = pools.backends(own.iter().map(|name| (&target.balancer, &**name)));
+        let mut backends =
+            if access.needs_rules() { backends? } else { backends.unwrap_or_default() };
         if let Some(problem) = backends.unread.filter(|_| access.denies_others) {
             return refuse(problem);
         }

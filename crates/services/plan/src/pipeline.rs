@@ -220,7 +220,9 @@ fn next_claim<'a>(
         }
         _ => service.claim.clone(),
     };
-    if finding.is_written && claim.is_changing {
+    if finding.is_written
+        && service.target().is_some_and(|it| !it.is_last_applied(observed.service))
+    {
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
     claim.resources.extend(finding.resources.iter().cloned());

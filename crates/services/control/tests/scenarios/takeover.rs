@@ -2,7 +2,7 @@
 
 use testkit::parity::Record;
 
-use crate::rig::{Rig, items, service};
+use crate::rig::{GUARDED, Rig, denied, items, service};
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_that_upstream_has_settled_needs_no_write() {
@@ -67,4 +67,21 @@ async fn a_bad_edit_keeps_what_upstream_applied_after_our_record() {
         assert_eq!(rig.openings(), openings);
         assert_eq!(rig.ports("web", "kubernetes"), ports.map(u64::from));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_denial_covers_all_ports_of_a_rule_that_takes_them_all() {
+    let mut annotations = vec![
+        ("azure-load-balancer-internal", "true"),
+        ("azure-load-balancer-enable-high-availability-ports", "true"),
+        GUARDED[0],
+    ];
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &annotations));
+    rig.settle().await;
+    annotations.extend([GUARDED[1], ("azure-load-balancer-tcp-idle-timeout", "1")]);
+    rig.apply(service("web", &[80], &annotations));
+    rig.set_conditions("web", serde_json::json!([]));
+    rig.settle().await;
+    assert_eq!(denied(&rig), [format!("{}:*", rig.address("web"))]);
 }

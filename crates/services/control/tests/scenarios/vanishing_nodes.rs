@@ -58,3 +58,28 @@ async fn the_brake_still_holds_after_a_restart() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn members_without_nodes_are_read_together() {
+    let (mut rig, nodes) = serving(40, POOL_TYPES[0]).await;
+    remove(&mut rig, &nodes[1..]);
+    rig.ledger.clear();
+    rig.restart().await;
+    rig.apply(service("new", &[81], &[NO_FLOAT]));
+    rig.run_for(5 * SECOND).await;
+    assert!(rig.is_ready("new"), "{:?}", rig.summary());
+    assert_eq!(counts(&rig), (40, 80));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_strangers_unreadable_nic_holds_no_denial_back() {
+    let cluster = Cluster::new().availability_set("as", 2);
+    let mut rig = Rig::of(&cluster, json!({})).await;
+    rig.unknow_node("as-1");
+    rig.sim.edit(&sim::cluster::network_id("networkInterfaces/as-1-nic"), |nic| {
+        nic["properties"]["ipConfigurations"] = "odd".into()
+    });
+    rig.apply(service("web", &[80], &[NO_FLOAT, GUARDED[0], GUARDED[1]]));
+    rig.settle().await;
+    assert!(rig.is_ready("web"), "{:?}", rig.summary());
+}

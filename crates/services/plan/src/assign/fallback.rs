@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use azure::model::Rule;
 use reconcile::Family;
 
-use crate::adopt::{ObservedService, backend_port, destination};
+use crate::adopt::{ObservedService, destination};
 use crate::input::Input;
 use crate::names;
 use crate::observe::{ObservedFrontend, admits_more_than};
@@ -27,7 +27,7 @@ fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> b
     });
     let rules: BTreeSet<_> = rules.collect();
     let admits_newer_sources = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
-        let ports = backend_port(rule).into_iter().collect();
+        let ports = it.backend_ports(rule);
         let is_there = |address: &IpAddr| {
             destination(rule, frontend).is_some_and(|to| to.is_none_or(|to| to == *address))
         };

@@ -97,7 +97,7 @@ impl<'a> Assignment<'a> {
             Intent::Serve(it) if it.is_built_on(balancer) => it.desired().access.denies_others,
             Intent::Serve(it) => is_asked || has_empty_pool || it.desired().access.denies_others,
             Intent::Pause => has_empty_pool && self.observed.is_absent,
-            Intent::Remove => has_empty_pool,
+            Intent::Remove => has_empty_pool && (is_asked || self.claim.denies),
             Intent::Keep | Intent::Withdraw => is_asked || (has_empty_pool && self.claim.denies),
         }
     }

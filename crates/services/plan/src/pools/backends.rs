@@ -25,16 +25,19 @@ pub fn find<'a>(
     pool: &PoolMembership<'a>,
     needs_addresses: bool,
 ) -> Step<Backends> {
-    let wanted = pool.nodes.as_ref().map_err(Clone::clone)?;
     let by_address = input.config.pool_type == PoolType::NodeIp;
     let (listed, found) = Default::default();
-    let mut it = Finder { input, view, roster, departures, pool, listed, found };
-    if needs_addresses
-        && (!by_address || (pool.is_migrating(input.config) && pool.listed().next().is_none()))
-    {
-        let wanted = wanted.iter().filter(|_| !by_address && !pool.is_pre_configured);
-        it.add_machines(&wanted.map(|node| &*node.name).collect())?;
+    let mut it = Finder { input, view, roster, departures, pool, listed, found, is_read: Ok(()) };
+    it.note(pool.nodes.as_ref().map(drop).map_err(Clone::clone), true);
+    let has_nics =
+        !by_address || (pool.is_migrating(input.config) && pool.listed().next().is_none());
+    if needs_addresses && has_nics {
+        let wanted = pool.nodes.iter().flatten().filter(|_| !by_address && !pool.is_pre_configured);
+        it.listed = pool.nics().collect();
+        let seen = it.add_nodes(&wanted.map(|node| &*node.name).collect());
+        it.add_others(&seen);
     }
+    it.is_read?;
     let Backends { mut serving, mut leaving, unread } = it.found;
     if by_address {
         serving.extend(pool.members.iter().filter_map(|member| member.properties.address()));
@@ -57,63 +60,72 @@ struct Finder<'f, 'a> {
     pool: &'f PoolMembership<'a>,
     listed: HashSet<ResourceId>,
     found: Backends,
+    /// All reads are asked for in one plan, so a wait ends no search.
+    is_read: Step<()>,
 }
 
 impl<'a> Finder<'_, 'a> {
-    /// Adds every address of the machines that are in the pool or about to be, as upstream lists them.
-    fn add_machines(&mut self, wanted: &HashSet<&str>) -> Step<()> {
-        self.listed = self.pool.nics().collect();
-        let mut seen = HashSet::default();
-        // An excluded Node's machine is among those that linger, if it is ours to read.
+    /// Adds every address of the Nodes that are in the pool or about to be, as upstream lists them.
+    /// Returns the machines and members that have Nodes.
+    fn add_nodes(&mut self, wanted: &HashSet<&str>) -> HashSet<&'a ResourceId> {
+        let (input, mut seen) = (self.input, HashSet::default());
+        // An excluded Node outside the cluster's group may be beyond our rights.
         let is_due = |node: &&Node| {
             node.membership != Membership::Leaves
-                || node.machine().is_none_or(|it| self.departures.lingering.contains_key(it))
+                || node.machine().is_none_or(|it| it.group() == input.config.group)
         };
-        for node in Vec::from_iter(self.input.cluster.nodes.values().filter(is_due)) {
+        for node in input.cluster.nodes.values().filter(is_due) {
             let may_join = wanted.contains(&*node.name);
+            seen.extend(node.machine());
             let added = machine_of(self.view, node).and_then(|vm| {
                 let Some(vm) = vm else { return Ok(()) };
                 seen.insert(&vm.id);
                 seen.extend(self.add(vm, &node.addresses, may_join)?.map(Member::id));
                 Ok(())
             });
-            self.unless_unreadable(added, if may_join { &node.addresses } else { &[] })?;
+            // One list that cannot be read must not keep the rules of all Nodes from changing.
+            let may_be_in = may_join || node.machine().is_some_and(|it| self.listed.contains(it));
+            self.found
+                .serving
+                .extend(node.addresses.iter().filter(|_| added.is_err() && may_be_in));
+            self.note(added, may_be_in && node.addresses.is_empty());
         }
-        // A member without a Node comes and goes unannounced, so it is read again and again.
+        seen
+    }
+
+    /// A member without a Node comes and goes unannounced, so it is read again and again.
+    fn add_others(&mut self, seen: &HashSet<&'a ResourceId>) {
         let listed = self.listed.iter().filter(|id| !seen.contains(id)).cloned();
         for member in listed.collect::<BTreeSet<_>>() {
             let vms = member.is(Kind::INTERFACE).then(|| Scope::Vms(member.group()));
-            let scopes = vms.into_iter().chain([Member::scope_of(&member)]);
-            let reads = scopes.map(|scope| self.view.confirm(&scope, member.as_str()));
-            match reads.fold(Ok(()), Step::and) {
-                Err(Blocked::Refuse(_)) if member.group() != self.input.config.group => {}
-                read => self.unless_unreadable(read, &[])?,
+            for scope in vms.into_iter().chain([Member::scope_of(&member)]) {
+                let read = self.view.confirm(&scope, member.as_str());
+                self.note(read, member.group() == self.input.config.group);
             }
         }
+        let (roster, lingering) = (self.roster, &self.departures.lingering);
         let all = self.view.all::<Vm>(Scope::holds_machines).map(|vm| &vm.id);
-        let others = all.chain(self.departures.lingering.keys()).filter(|id| !seen.contains(id));
+        let others = all.chain(lingering.keys()).filter(|id| !seen.contains(id));
         for id in others.collect::<BTreeSet<_>>() {
             let added = self.view.get::<Vm>(&Scope::of_machine(id), id).and_then(|vm| {
                 let member = vm.map_or(Ok(None), |vm| self.add(vm, &[], false))?;
                 member.into_iter().for_each(|it| self.view.watch(&it.scope(), it.id()));
                 Ok(())
             });
-            let (roster, stays) = (self.roster, self.departures.lingering.get(id) == Some(&false));
-            let known = roster.former.get(id).filter(|_| stays);
-            self.unless_unreadable(added, known.map_or(&[], Vec::as_slice))?;
+            let known =
+                roster.former.get(id).filter(|_| added.is_err() && lingering.contains_key(id));
+            self.found.serving.extend(known.into_iter().flatten());
+            self.note(added, known.is_none() && self.listed.contains(id));
         }
-        Ok(())
     }
 
-    /// One list that cannot be read must not keep the rules of all Nodes from changing, so its
-    /// machine is taken to serve at the `known` addresses.
-    fn unless_unreadable(&mut self, step: Step<()>, known: &[IpAddr]) -> Step<()> {
-        match step {
-            Err(Blocked::Refuse(problem)) if known.is_empty() => self.found.unread = Some(problem),
-            Err(Blocked::Refuse(_)) => self.found.serving.extend(known),
-            other => other?,
+    /// Takes up a read. If it has failed, that counts only where it `hides_addresses` of the pool.
+    fn note(&mut self, read: Step<()>, hides_addresses: bool) {
+        match read {
+            Err(Blocked::Refuse(problem)) if hides_addresses => self.found.unread = Some(problem),
+            Ok(()) | Err(Blocked::Refuse(_)) => {}
+            waiting => self.is_read = waiting,
         }
-        Ok(())
     }
 
     /// Returns the machine's member if it may get traffic. `shown` has its Node's addresses.

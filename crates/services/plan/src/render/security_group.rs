@@ -118,7 +118,7 @@ impl<'a> Renderer<'a> {
             let was_open = is_open(&applied.unwrap_or(service.service().asked()).access);
             let may_stand = *keeps == Keeps::Everything && !service.observed.is_absent;
             for (rule, frontend) in service.observed.rules().filter(|_| may_stand) {
-                let ports = backend_port(rule).into_iter().collect();
+                let ports = service.observed.backend_ports(rule);
                 let has_no_entry =
                     |at: &IpAddr| !self.group.rules_at(*at).any(|it| it.concerns(&ports));
                 let floats = rule.properties.floating_ip == Some(true) && frontend.ip().is_none();
@@ -233,7 +233,9 @@ impl<'a> Renderer<'a> {
             let is_additional = it.claim.additional_addresses.contains(&address);
             let has_rule = || {
                 it.observed.rules().any(|(rule, frontend)| {
-                    let floats = rule.properties.floating_ip == Some(true);
+                    // An internal IPv6 rule never floats, and upstream opens its frontend all the same.
+                    let floats = rule.properties.floating_ip == Some(true)
+                        || (address.is_ipv6() && frontend.ip().is_none());
                     // A denial serves only the ports that have a rule, or that are meant to have none.
                     let is_for_port = !is_guard
                         || backend_port(rule).is_none_or(|it| it == port)
@@ -423,9 +425,9 @@ impl<'a> Renderer<'a> {
             if let Some(at) =
                 destination(rule, frontend).filter(|at| at.as_ref().is_none_or(is_held))
             {
-                old.entry((at, frontend.ip().is_none())).or_default().extend(
-                    backend_port(rule).map_or_else(|| it.claim.ports.clone(), |it| [it].into()),
-                );
+                old.entry((at, frontend.ip().is_none()))
+                    .or_default()
+                    .extend(it.observed.backend_ports(rule));
             }
         }
         for ((at, is_private), mut ports) in old {

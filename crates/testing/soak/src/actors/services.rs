@@ -135,7 +135,7 @@ impl Loop {
             _ => false,
         });
         unfinished = unfinished.or(awaits_a_read.then(|| "a read".into()));
-        unfinished = unfinished.or((plan.held_members() > 0).then(|| "the brake".into()));
+        state.set_unfinished("the brake", (plan.held_members() > 0).then(|| "it holds".into()));
         for orphan in plan.orphans.iter().filter(|it| state.checker.reported_orphan(it.id.name())) {
             unfinished = Some(format!("the orphan {orphan}"));
         }

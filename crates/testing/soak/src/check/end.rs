@@ -210,7 +210,7 @@ fn asks_for(record: &Record, terms: &Terms, entry: &Entry) -> bool {
         }
         // With no settings to go back to, a port that any version may have denied may stay closed.
         _ if has_port && record.goal.is_none() => {
-            !terms.ask.floats || record.versions.iter().any(|it| it.denies_others)
+            record.had_empty_pool || record.versions.iter().any(|it| it.denies_others)
         }
         Effect::AdmitsProbes => terms.denies_others,
         Effect::Denies => terms.denies_others && (has_port || entry.port == 0),

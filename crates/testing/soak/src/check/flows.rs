@@ -52,6 +52,10 @@ impl Checker {
     }
 
     pub(super) fn check_traffic(&mut self, before: &Picture) {
+        for (owner, record) in &mut self.services {
+            record.had_empty_pool |=
+                self.now.rules_of(*owner).any(|(_, it)| !it.floats && it.backends.is_empty());
+        }
         if let Some((promise, what)) = self.widening(before).or_else(|| self.loss(before)) {
             self.broken(promise, what);
         }
@@ -113,17 +117,29 @@ impl Checker {
             let record = self.services.get(&flow.owner).filter(|it| it.settled.is_some())?;
             let is_owed = |terms: &Terms| {
                 terms.owed.has(flow.packet.source)
+                    && (terms.ask.floats || flow.backend.is_some())
                     && terms.covers(record.number, flow, &before.network)
             };
             // A restriction whose sources Azure rejects closes.
-            let may_close = self.has_refused_entries && record.versions.len() > 1;
+            let present = Terms::of(record.latest, &before.network);
+            let may_close = self.has_refused_entries
+                && record.versions.iter().any(|it| it.narrowed_by(&present).owed != it.owed);
             if may_close || self.is_tampered(flow) || !record.versions.iter().all(is_owed) {
                 return None;
             }
             let frontend =
                 before.network.frontends.iter().find(|it| it.address == flow.packet.destination)?;
             let broken = match flow.backend {
-                Some(it) if !self.is_backend(record, &record.goal?, frontend, it) => return None,
+                Some(it)
+                    if !self.is_backend(
+                        record,
+                        record.goal.as_ref().or(record.versions.first())?,
+                        frontend,
+                        it,
+                    ) =>
+                {
+                    return None;
+                }
                 Some(it) if self.machines.is_braked(it) => Promise::DeleteOnEvidence,
                 Some(it) if self.machines.may_have_left(it) || self.machines.is_newborn(it) => {
                     return None;

@@ -33,6 +33,8 @@ pub struct Record {
     /// The reported addresses, for as long as no edit may change them.
     pub settled: Option<Vec<IpAddr>>,
     pub is_leaving: bool,
+    /// A rule to the Nodes has had no machine, and so no entry to tell what it admits, since it last settled.
+    pub had_empty_pool: bool,
     /// Azure makes its move impossible, so it is refused with valid settings.
     is_stuck: bool,
 }
@@ -80,7 +82,7 @@ impl Record {
         self.applied = None;
         self.versions.extend(self.recorded.filter(|it| !self.versions.contains(it)));
         if self.latest.is_bad {
-            (self.goal, self.settled) = (None, None);
+            self.goal = None;
         }
     }
 }
@@ -100,6 +102,7 @@ impl Checker {
             is_in_doubt: false,
             settled: None,
             is_leaving: false,
+            had_empty_pool: false,
             is_stuck: false,
         };
         let record = self.services.entry(owner(service)).or_insert_with(new);
@@ -233,7 +236,7 @@ impl Checker {
         let is_goal = record.goal == Some(terms)
             && (status.is_ready || record.latest.is_bad || record.is_stuck);
         if is_goal {
-            record.versions = vec![terms];
+            (record.versions, record.had_empty_pool) = (vec![terms], false);
             record.settled = Some(addresses.into());
         }
         if !(status.is_new || is_news && is_goal) {
