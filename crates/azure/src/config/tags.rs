@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Result;
 use super::table::Table;
 use crate::Name;
+use crate::model::tag_value;
 
 pub(super) fn merged(file: &Table<'_>) -> Result<BTreeMap<Name, String>> {
     let mut tags = BTreeMap::new();
@@ -34,10 +35,8 @@ pub(super) fn merged(file: &Table<'_>) -> Result<BTreeMap<Name, String>> {
 
 /// Whether it replaced a tag. The new key's spelling wins too.
 fn set(tags: &mut BTreeMap<Name, String>, key: Name, value: &str) -> bool {
-    // ARM reserves the value `null`; spaces around it are how people get it through.
-    let value = if value.trim().eq_ignore_ascii_case("null") { value } else { value.trim() };
     let replaced = tags.remove(&key).is_some();
-    tags.insert(key, value.to_owned());
+    tags.insert(key, tag_value(value).to_owned());
     replaced
 }
 

@@ -45,7 +45,7 @@ pub use disk::*;
 pub use network::*;
 pub use security::*;
 pub use size::*;
-pub use tags::Tags;
+pub use tags::{Tags, tag_value};
 
 /// The fields of an object that Lazuli has no use for.
 pub type Rest = serde_json::Map<String, serde_json::Value>;

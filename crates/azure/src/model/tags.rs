@@ -47,6 +47,13 @@ impl Tags {
     }
 }
 
+/// A tag's value as a user wrote it, without the spaces around it.
+///
+/// Azure refuses the value `null`, and spaces are how people get that word through, so those stay.
+pub fn tag_value(written: &str) -> &str {
+    if written.trim().eq_ignore_ascii_case("null") { written } else { written.trim() }
+}
+
 impl Deref for Tags {
     type Target = BTreeMap<Name, String>;
 

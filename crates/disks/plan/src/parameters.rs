@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use azure::model::Tags;
+use azure::model::{Tags, tag_value};
 use azure::{Config, Name, ResourceGroup};
 
 use super::{Refusal, Result};
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
         for pair in self.text("tags")?.into_iter().flat_map(|list| list.split(delimiter)) {
             let refuse = |cause: &str| self.refuse("tags", format!("{pair:?} {cause}"));
             let (key, value) = pair.split_once('=').ok_or_else(|| refuse("is not key=value"))?;
-            let (key, value) = (key.trim(), expand(value.trim()));
+            let (key, value) = (key.trim(), expand(tag_value(value)));
             if key.is_empty() || key.contains(['<', '>', '%', '&', '?', '\\', '/']) {
                 return Err(refuse("needs a key without any of <>%&?\\/"));
             }

@@ -65,6 +65,9 @@ pub fn tags(body: &Value, limits: &Limits) -> Outcome {
                 format!("The tag name '{key}' occurs twice, in different case."),
             );
         }
+        if value.is("null") {
+            return refusal("InvalidTagValue", format!("Tag '{key}' has the reserved value null."));
+        }
         if value.as_str().is_none_or(|value| value.chars().count() > 256) {
             return refusal(
                 "InvalidTagValueLength",

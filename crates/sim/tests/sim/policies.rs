@@ -55,3 +55,10 @@ async fn a_put_must_name_the_edge_zone_of_its_resource() {
     arm.put(&instance(0), &json!({})).await.accepted();
     Arm::new().put(&scale_set(), &zoned("la")).await.refused(409, "InvalidExtendedLocation");
 }
+
+#[tokio::test]
+async fn a_tag_may_have_the_word_null_only_with_a_space() {
+    let (arm, set) = (Arm::new(), scale_set());
+    arm.change(&set, |it| it["tags"] = json!({"a": "Null"})).await.refused(400, "InvalidTagValue");
+    arm.change(&set, |it| it["tags"] = json!({"a": "Null "})).await.accepted();
+}

@@ -181,3 +181,14 @@ async fn writes_that_are_repeated_do_no_harm_whichever_conditions_azure_honours(
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_spaces_that_get_the_word_null_into_a_tag_are_kept() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[("azure-pip-tags", " a = b , =c,y= null ,z=Null ")]));
+    rig.settle().await;
+    assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+    let tags = &rig.get(&format!("publicIPAddresses/kubernetes-{}", rig.id("web")))["tags"];
+    assert_eq!([&tags["a"], &tags["y"], &tags["z"]], ["b", " null ", "Null "]);
+    rig.assert_quiet().await;
+}

@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
         if let Some(limit) = text.and_then(T::exceeded_limit) {
             return Err(too_long(&annotation.key(), limit));
         }
-        match text.map(str::trim).filter(|text| !(T::EMPTY_IS_UNSET && text.is_empty())) {
+        match text.map(T::trimmed).filter(|text| !(T::EMPTY_IS_UNSET && text.is_empty())) {
             None => Ok(default(annotation)),
             Some(text) => {
                 T::parse(text).map(Some).ok_or_else(|| invalid::<T>(&annotation.key(), text))

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use azure::model::tag_value;
 use azure::{Kind, Name, ResourceId};
 
 pub trait Value: Sized {
@@ -9,6 +10,11 @@ pub trait Value: Sized {
     fn describe() -> String;
 
     fn parse(text: &str) -> Option<Self>;
+
+    /// The part of what was written that [`Value::parse`] is given.
+    fn trimmed(text: &str) -> &str {
+        text.trim()
+    }
 
     /// Whether an empty value is as good as none.
     const EMPTY_IS_UNSET: bool = true;
@@ -179,7 +185,7 @@ impl<T: Value> Sifted<T> {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a str>) -> Self {
         let mut sifted = Self { valid: Vec::new(), invalid: Vec::new() };
         for entry in entries {
-            match T::parse(entry.trim()) {
+            match T::parse(T::trimmed(entry)) {
                 Some(value) => sifted.valid.push(value),
                 None => sifted.invalid.push(entry.trim().to_owned()),
             }
@@ -190,6 +196,10 @@ impl<T: Value> Sifted<T> {
 
 impl<T: Value> Value for Sifted<T> {
     const EMPTY_IS_UNSET: bool = false;
+
+    fn trimmed(text: &str) -> &str {
+        T::trimmed(text)
+    }
 
     fn describe() -> String {
         Commas::<T>::describe()
@@ -243,9 +253,14 @@ impl Value for Pair {
         "`key=value`".into()
     }
 
+    /// The spaces at the end may belong to the value.
+    fn trimmed(text: &str) -> &str {
+        text.trim_start()
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (key, value) =
             text.split_once('=').filter(|(key, value)| !key.is_empty() && !value.contains('='))?;
-        Some(Self(key.trim().to_owned(), value.trim().to_owned()))
+        Some(Self(key.trim().to_owned(), tag_value(value).to_owned()))
     }
 }

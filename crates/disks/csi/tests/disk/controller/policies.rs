@@ -32,3 +32,11 @@ async fn disks_come_and_go_under_policies_and_in_an_edge_zone_and_tags_stay() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_spaces_that_get_the_word_null_into_a_tag_are_kept() {
+    let rig = Rig::new().await;
+    let volume = rig.create(creating("data", 1, &[("tags", "a= null ,b= c")])).await.unwrap();
+    let tags = &rig.get(&volume.volume_id)["tags"];
+    assert_eq!([&tags["a"], &tags["b"]], [" null ", "c"]);
+}
