@@ -141,7 +141,10 @@ impl Checker {
             ledger.emptied.clear();
         }
         self.has_refused_entries = false;
-        if !self.tampered.is_empty() && self.unserved().is_none() {
+        // Nothing shows whether it has seen an edit to a Service that is owed nothing.
+        let are_all_owed = self.services.values().all(|it| it.goal.is_some() || it.is_leaving);
+        let is_read = self.elapsed() > self.meddled_at + reconcile::Policy::default().drift_period;
+        if !self.tampered.is_empty() && (are_all_owed || is_read) && self.unserved().is_none() {
             self.tampered.clear();
         }
     }

@@ -75,6 +75,7 @@ pub struct Checker {
     machines: machines::Ledger,
     /// Addresses whose rules someone has edited, until Lazuli has put them right.
     tampered: BTreeSet<IpAddr>,
+    meddled_at: Duration,
     /// Azure has refused a write to the security group since the controller last caught up.
     pub has_refused_entries: bool,
     untracked: end::Untracked,
@@ -93,6 +94,7 @@ impl Checker {
             services: Default::default(),
             machines: Default::default(),
             tampered: BTreeSet::new(),
+            meddled_at: Duration::ZERO,
             has_refused_entries: false,
             untracked: Default::default(),
         };
@@ -133,6 +135,7 @@ impl Checker {
         self.mirror.refresh(azure);
         let before = self.look_again(|| "meddled:".into());
         self.note_births_and_deaths(&before);
+        self.meddled_at = self.elapsed();
         self.note_tampering(&before);
         self.machines.excuse(&before, &self.now);
     }
