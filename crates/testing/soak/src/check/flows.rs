@@ -27,7 +27,10 @@ impl Checker {
         let unruled = (&rules(before) - &rules(&self.now)).into_iter().map(|(address, _)| address);
         let tampered: BTreeSet<_> = flows.chain(entries).chain(unruled).collect();
         let is_on_nodes = tampered.iter().any(|it| self.now.machine_at(*it).is_some());
-        let widened: BTreeSet<_> = self.now.entries.difference(&before.entries).collect();
+        let lost_denials =
+            before.entries.difference(&self.now.entries).filter(|it| it.effect == Effect::Denies);
+        let widened: BTreeSet<_> =
+            self.now.entries.difference(&before.entries).chain(lost_denials).collect();
         for record in self.services.values_mut() {
             if is_on_nodes || record.settled.iter().flatten().any(|it| tampered.contains(it)) {
                 record.forget_upstreams_settings();

@@ -62,7 +62,11 @@ impl Record {
 
     /// With no settings to go back to, a rule that someone has widened keeps what the Service admits now.
     pub fn widen_unrecorded(&mut self, widened: &BTreeSet<&Entry>, network: &Network) {
-        let is_hit = |it: &&Terms| widened.iter().any(|entry| is_at_port(self, it, entry));
+        let is_hit = |it: &&Terms| {
+            widened
+                .iter()
+                .any(|entry| is_at_port(self, it, entry) || (entry.port == 0 && it.denies_others))
+        };
         let hit = self.versions.iter().filter(|_| self.applied.is_none() || self.settled.is_none());
         let present = Terms::of(self.latest, network);
         let open: Vec<_> = hit.filter(is_hit).map(|it| Terms::of(it.ask, network)).collect();
@@ -230,7 +234,10 @@ impl Checker {
             // Azure too may refuse an edit, and the Service then goes on as it was last applied.
             false => record.applied?.narrowed_by(&present),
         };
-        record.applied = Some(terms);
+        // Upstream may not have seen an edit by hand yet, and then reports what is no longer so.
+        let is_outdated =
+            status.is_upstream && addresses.iter().any(|it| self.tampered.contains(it));
+        record.applied = Some(terms).filter(|it| !is_outdated || record.recorded == Some(*it));
         record.is_in_doubt &= status.is_upstream;
         record.recorded = if status.is_upstream { record.recorded } else { Some(terms) };
         let is_goal = record.goal == Some(terms)
