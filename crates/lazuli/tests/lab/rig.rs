@@ -31,8 +31,26 @@ pub struct Rig {
     pub kube: kube::Client,
     pub process: Process,
     pub dir: PathBuf,
-    _parent: TempDir,
+    _parent: Parent,
     _turn: MutexGuard<'static, ()>,
+}
+
+/// The folder around a lab's. It outlasts the janitor, which finds in the lab's folder what to remove.
+struct Parent(TempDir);
+
+impl Parent {
+    fn lab(&self) -> PathBuf {
+        self.0.path().join("lab")
+    }
+}
+
+impl Drop for Parent {
+    fn drop(&mut self) {
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while self.lab().exists() && std::time::Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
 }
 
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
@@ -82,12 +100,12 @@ impl Rig {
 
     async fn start(flags: &[&str]) -> Result<Self> {
         let _turn = ONE_AT_A_TIME.lock().await;
-        let parent = TempDir::with_prefix_in("lab ", env!("CARGO_TARGET_TMPDIR"))?;
-        let dir = parent.path().join("lab");
+        let parent = Parent(TempDir::with_prefix_in("lab ", env!("CARGO_TARGET_TMPDIR"))?);
+        let dir = parent.lab();
         let mut command = testkit::cargo();
         command.args(["xtask", "lab", "--binary", env!("CARGO_BIN_EXE_lazuli"), "--dir"]);
         let mut process =
-            Process::spawn(command.arg(&dir).args(flags), &parent.path().join("log"))?;
+            Process::spawn(command.arg(&dir).args(flags), &parent.0.path().join("log"))?;
         process.show_log_on_drop(true);
         let is_up = async || {
             let has_ended = process.ensure_running().is_err();

@@ -45,6 +45,18 @@ impl Folder {
         Ok((folder, lock))
     }
 
+    /// The lock goes last, so that a removal which is cut short leaves a folder that the next start clears.
+    pub fn remove(&self) -> std::io::Result<()> {
+        for entry in fs::read_dir(&self.0)? {
+            match entry? {
+                entry if entry.file_name() == LOCK => {}
+                entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path())?,
+                entry => fs::remove_file(entry.path())?,
+            }
+        }
+        fs::remove_dir_all(&self.0)
+    }
+
     pub fn is_taken(&self) -> Result<bool> {
         let path = self.0.join(LOCK);
         match File::open(&path).with_context(|| path.display().to_string())?.try_lock_shared() {

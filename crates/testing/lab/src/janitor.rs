@@ -1,6 +1,6 @@
 //! Removes what outlives the lab's namespaces: its cgroups, its loop devices and its folder.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::cgroups::Cgroups;
 use crate::cloud::disks;
-use crate::folder::Folder;
+use crate::folder::{Folder, Record};
 
 /// A process that waits for its input to close. Only this process holds the other end, so a SIGKILL closes it too.
 pub struct Janitor(Child);
@@ -38,10 +38,9 @@ pub fn run(folder: &Folder) -> Result<()> {
 
 pub fn clear(folder: &Folder) -> Result<()> {
     // Every process of the lab is in these cgroups, so their removal also waits for the last one to end.
-    if let Ok(cgroups) = folder.load::<Cgroups>() {
-        cgroups.remove()?;
+    if folder.path().join(Cgroups::FILE).exists() {
+        folder.load::<Cgroups>()?.remove()?;
     }
     disks::release_all(&folder.disks())?;
-    fs::remove_dir_all(folder.path())
-        .with_context(|| format!("removing {}", folder.path().display()))
+    folder.remove().with_context(|| format!("removing {}", folder.path().display()))
 }

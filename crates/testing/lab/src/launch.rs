@@ -93,7 +93,10 @@ impl Launch {
         let Self { folder, janitor } = self;
         let kubernetes = servers::locate("kubelet")?.with_file_name("").canonicalize()?;
         folder.store(&Stored { settings: settings.clone(), kubernetes: kubernetes.clone() })?;
-        let cgroups = Cgroups::nearest()?.child(&format!("lazuli-lab-{}", std::process::id()));
+        // A process ID alone may be another lab's in another PID namespace.
+        let time = std::time::UNIX_EPOCH.elapsed()?.as_nanos();
+        let cgroups =
+            Cgroups::nearest()?.child(&format!("lazuli-lab-{}-{time:x}", std::process::id()));
         folder.store(&cgroups)?;
         cgroups.create()?;
         cgroups.delegate()?;

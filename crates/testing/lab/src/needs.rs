@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use crate::cgroups::Cgroups;
 use crate::guest::CNI_PLUGINS;
 
 /// Each program, and the package that has it on Debian and Ubuntu.
@@ -34,7 +35,12 @@ pub fn check_needs() -> Result<()> {
 
     let mut needs = Vec::new();
     if !rustix::process::geteuid().is_root() {
-        needs.push("root, to make namespaces, cgroups and loop devices: sudo -E env \"PATH=$PATH\" cargo xtask lab".to_owned());
+        needs.push("root, to make namespaces, cgroups and loop devices: cargo build -p lazuli -p xtask && sudo -H target/debug/xtask lab --binary target/debug/lazuli".to_owned());
+    }
+    if let Err(error) = Cgroups::nearest() {
+        needs.push(format!(
+            "cgroups of its own, which a host with systemd gives and a container may not: {error:#}"
+        ));
     }
     if !packages.is_empty() {
         needs

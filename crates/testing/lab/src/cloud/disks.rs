@@ -131,9 +131,15 @@ pub fn release_all(contents: &Path) -> Result<()> {
             command
         };
         let list = ["--noheadings", "--output=NAME", "--associated"];
-        for device in String::from_utf8(output(losetup().args(list).arg(entry?.path()))?)?.lines() {
-            // The kernel may have freed the device meanwhile.
-            let _ = output(losetup().args(["--detach", device]));
+        let content = entry?.path();
+        let devices =
+            || anyhow::Ok(String::from_utf8(output(losetup().args(list).arg(&content))?)?);
+        for device in devices()?.lines() {
+            // The kernel may free a device meanwhile and give it to someone else, but not while it is open.
+            let Ok(_held) = File::open(device) else { continue };
+            if devices()?.lines().any(|it| it == device) {
+                output(losetup().args(["--detach", device]))?;
+            }
         }
     }
     Ok(())
