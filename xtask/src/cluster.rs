@@ -31,13 +31,13 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// An OCI or Docker archive for every machine to load
-    #[arg(long = "image", value_name = "ARCHIVE")]
+    #[arg(long = "image", value_name = "ARCHIVE", value_parser = existing_file)]
     images: Vec<PathBuf>,
     /// A program to make the image localhost/NAME:lab of, where NAME is its file's
-    #[arg(long = "program", value_name = "PATH")]
+    #[arg(long = "program", value_name = "PATH", value_parser = existing_file)]
     programs: Vec<PathBuf>,
     /// A value of the chart, as for `helm --set`
-    #[arg(long = "set", value_name = "KEY=VALUE")]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = assignment)]
     values: Vec<String>,
     /// Keys for azure.json, as a JSON object
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = object)]
@@ -64,6 +64,14 @@ enum Action {
 
 fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(text)
+}
+
+fn existing_file(text: &str) -> std::io::Result<PathBuf> {
+    fs::metadata(text).map(|_| text.into())
+}
+
+fn assignment(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.to_owned()).ok_or("it has no `=`")
 }
 
 pub async fn run(options: Options) -> Result<()> {

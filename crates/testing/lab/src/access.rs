@@ -66,7 +66,7 @@ pub struct Lab {
 impl Lab {
     /// Fails unless a lab runs in `path`, and its control plane is up.
     pub fn open(path: &Path) -> Result<Self> {
-        let absent = || format!("no lab is up in {}", path.display());
+        let absent = || format!("no lab is up in {}, or it is still starting", path.display());
         let folder = Folder::at(path.canonicalize().with_context(absent)?);
         // The ID of a lab that has ended may be another process's by now.
         let is_up = folder.is_taken().with_context(absent)? && folder.inner_kubeconfig().exists();
@@ -107,7 +107,9 @@ impl Lab {
         // A machine's `dev` is mounted only in the cloud's namespace.
         let file = self.folder.machines().join(machine).join(PID_FILE);
         let first_process = fs::read_to_string(under(&self.process.join("root"), file));
-        let first_process = first_process.with_context(|| format!("{machine} does not run"))?;
+        let first_process = first_process.ok().with_context(|| {
+            format!("no machine {machine} runs; `kubectl get nodes` lists them")
+        })?;
         let mut command = self.command(Network::Internet, "nsenter");
         command.args(["--all", "--target", &first_process, "--", "env", "--ignore-environment"]);
         command.arg(format!("PATH={}", crate::PATH)).arg(program);

@@ -29,7 +29,11 @@ impl Folder {
     pub fn claim(path: &Path) -> Result<(Self, File)> {
         let left = Self(std::path::absolute(path)?);
         if left.0.join(LOCK).exists() {
-            ensure!(!left.is_taken()?, "a lab is running in {}", path.display());
+            ensure!(
+                !left.is_taken()?,
+                "a lab is running in {}, or is being removed; --dir gives another folder",
+                path.display()
+            );
             crate::janitor::clear(&left)?;
         }
         left.0.parent().map_or(Ok(()), fs::create_dir_all)?;

@@ -1,13 +1,14 @@
 //! Bringing a lab up, from outside its namespaces.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
-use k8s_openapi::api::core::v1::Node;
+use anyhow::{Error, Result, anyhow, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Api, ListParams};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -129,9 +130,14 @@ impl Running {
         helm.args(["--namespace", testkit::chart::NAMESPACE, "--values"]).arg(values);
         helm.arg(format!("--timeout={}s", PATIENCE.as_secs()));
         helm.args(settings.iter().flat_map(|setting| ["--set", setting]));
-        self.watch(async { tokio::task::spawn_blocking(move || testkit::output(&mut helm)).await? })
-            .await
-            .map(drop)
+        let pods = Api::<Pod>::all(testkit::connect(&self.lab.kubeconfig()).await?);
+        self.watch(async {
+            tokio::select! {
+                ended = tokio::task::spawn_blocking(move || testkit::output(&mut helm)) => ended?.map(drop),
+                error = missing_images(pods) => Err(error),
+            }
+        })
+        .await
     }
 
     /// Waits until every Node is initialised, ready and routed.
@@ -162,7 +168,25 @@ impl Running {
             error = self.failure() => return Err(error),
         };
         self.cloud.ensure_running()?;
-        outcome.with_context(|| self.lab.report())
+        outcome.inspect_err(|_| eprintln!("{}", self.lab.report()))
+    }
+}
+
+/// Returns once a pod waits for an image. With no route out, that never comes.
+async fn missing_images(pods: Api<Pod>) -> Error {
+    loop {
+        let all = pods.list(&ListParams::default()).await.into_iter().flatten();
+        let containers = all.filter_map(|pod| pod.status?.container_statuses).flatten();
+        let missing = containers.filter_map(|it| {
+            (it.state?.waiting?.reason? == "ImagePullBackOff").then_some(it.image)
+        });
+        let missing = Vec::from_iter(BTreeSet::from_iter(missing)).join(", ");
+        if !missing.is_empty() {
+            return anyhow!(
+                "the lab pulls no image, and lacks {missing}: see --program and --image"
+            );
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 

@@ -35,7 +35,10 @@ pub fn check_needs() -> Result<()> {
 
     let mut needs = Vec::new();
     if !rustix::process::geteuid().is_root() {
-        needs.push("root, to make namespaces, cgroups and loop devices: cargo build -p lazuli -p xtask && sudo -H target/debug/xtask lab --binary target/debug/lazuli".to_owned());
+        needs.push(
+            "root, for namespaces, cgroups and loop devices: docs/lab.md has the command with sudo"
+                .to_owned(),
+        );
     }
     if let Err(error) = Cgroups::nearest() {
         needs.push(format!(
