@@ -55,8 +55,13 @@ impl Pipeline {
                 tokens.discard();
                 continue;
             }
-            // An action that may have run is not safe to run again.
-            if request.method == Method::POST && error.kind() == ErrorKind::Unavailable {
+            // An action that may have run is not safe to run again. A deployment that ran twice would
+            // put its NICs back as the template has them, without their pools.
+            let is_deployment =
+                request.method == Method::PUT && request.url.path().contains("/deployments/");
+            if (request.method == Method::POST || is_deployment)
+                && error.kind() == ErrorKind::Unavailable
+            {
                 return Err(error);
             }
             sleep(retries.next_delay(&error, fastrand::f64()).ok_or(error)?).await;

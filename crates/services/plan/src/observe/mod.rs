@@ -112,6 +112,11 @@ impl<'a> Network<'a> {
         self.frontend(self.by_address.get(&address)?)
     }
 
+    /// Azure may give a deleted machine's address to a frontend while its Node is still there.
+    pub fn may_be_a_machines(&self, address: IpAddr) -> bool {
+        self.frontend_at(address).is_none()
+    }
+
     /// The security group, if it has been read and exists.
     pub fn group(&self) -> Option<&ObservedGroup<'a>> {
         self.security_group.as_ref().ok()?.as_ref()

@@ -49,6 +49,9 @@ pub fn find<'a>(
     leaving.extend(joining.into_iter().flatten());
     let staying: HashSet<_> = serving.iter().filter(|_| !leaving.is_empty()).collect();
     leaving.retain(|address| !staying.contains(address));
+    for addresses in [&mut serving, &mut leaving] {
+        addresses.retain(|address| input.network.may_be_a_machines(*address));
+    }
     Ok(Backends { serving, leaving, unread })
 }
 

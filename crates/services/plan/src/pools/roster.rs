@@ -102,6 +102,7 @@ impl NodeAddresses {
         let may_hide = balancers.any(|balancer| balancer.state() != State::Succeeded);
         let gone = ledger.iter().filter(|(address, _)| !it.standings.contains_key(address));
         it.sort_out(input, view, gone.collect(), node_ports, may_hide);
+        it.standings.retain(|address, _| input.network.may_be_a_machines(*address));
         it
     }
 
