@@ -156,7 +156,9 @@ impl Checker {
     /// A backend of the Service that its health probe cannot reach.
     fn unprobed(&self, owner: Owner, azure: &Picture) -> Option<IpAddr> {
         azure.rules_of(owner).find_map(|(_, rule)| {
-            rule.backends.iter().copied().find(|it| !azure.network.admits_probe(rule, *it))
+            let mut machines =
+                rule.backends.iter().copied().filter(|it| azure.machine_at(*it).is_some());
+            machines.find(|it| !azure.network.admits_probe(rule, *it))
         })
     }
 
