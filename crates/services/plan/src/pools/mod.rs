@@ -7,6 +7,7 @@ mod by_interface;
 mod departures;
 mod member;
 mod membership;
+mod node_addresses;
 mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,8 +20,8 @@ use self::assignment::NodeAssignment;
 use self::departures::Departures;
 pub use self::member::{Member, Slot};
 pub use self::membership::{Backends, Fill, PoolMembership};
+pub use self::node_addresses::{NodeAddresses, Standing};
 use self::roster::Roster;
-pub use self::roster::{NodeAddresses, Standing};
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::names;
