@@ -145,7 +145,7 @@ pub fn adopt<'a>(
         if stored.is_none() || input.memory.is_restored {
             claim_unfinished(input, &mut it, stored.is_some());
         }
-        claim_entries(input, &mut it, stored.map(|_| &denied));
+        claim_entries(input, &mut it, &denied, stored.is_some());
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);
@@ -246,28 +246,30 @@ fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_store
     it.claim.resources.extend(subnets);
 }
 
-/// Adds the entries on its addresses, whatever an old claim says. A denial is a neighbour's only if the
-/// ledger says so: `denied` has the addresses of the claims that deny, if the Service has a claim too.
+/// Adds the entries on its addresses, whatever an old claim says. A denial of all ports is a neighbour's only
+/// if the ledger says so: `denied` has the addresses of the claims that deny.
 fn claim_entries<'a>(
     input: Input<'a>,
     it: &mut ObservedService<'a>,
-    denied: Option<&HashSet<IpAddr>>,
+    denied: &HashSet<IpAddr>,
+    is_stored: bool,
 ) {
     let (mut has_entries, mut denies) = (false, false);
-    for (group, address) in
-        it.claim.all_addresses().filter_map(|at| Some((input.network.group()?, at)))
-    {
+    let applied = it.service.applied.as_ref();
+    let has_denied = applied.is_some_and(|it| it.revision.desired.access.denies_others);
+    for address in it.claim.all_addresses() {
+        let Some(group) = input.network.group() else {
+            has_entries |= denied.contains(&address);
+            continue;
+        };
         let rules = group.rules_at(address).filter(|rule| rule.is_ours);
-        let may_be_its = denied.is_none_or(|all| !all.contains(&address))
-            || it
-                .service
-                .applied
-                .as_ref()
-                .is_some_and(|it| it.revision.desired.access.denies_others);
         let is_shared =
             input.network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some());
         has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
-        denies |= may_be_its && rules.clone().any(|rule| rule.denies_all());
+        denies |= rules.clone().any(|rule| match rule.ports() {
+            Some(_) => rule.denies() && rule.concerns(&it.claim.ports),
+            None => rule.denies_all() && (has_denied || !is_stored || !denied.contains(&address)),
+        });
     }
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();
     let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);

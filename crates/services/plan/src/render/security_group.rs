@@ -119,14 +119,24 @@ impl<'a> Renderer<'a> {
             let may_stand = *keeps == Keeps::Everything && !service.observed.is_absent;
             for (rule, frontend) in service.observed.rules().filter(|_| may_stand) {
                 let ports = service.observed.backend_ports(rule);
-                let has_no_entry =
-                    |at: &IpAddr| !self.group.rules_at(*at).any(|it| it.concerns(&ports));
                 let floats = rule.properties.floating_ip == Some(true) && frontend.ip().is_none();
-                addresses
-                    .extend(frontend.address.filter(|at| was_open || (floats && has_no_entry(at))));
+                let is_open = |at: &_| was_open || (floats && !self.has_entry(Some(*at), &ports));
+                addresses.extend(frontend.address.filter(is_open));
             }
         }
         addresses
+    }
+
+    /// Whether an entry concerns these ports of the address. `None` stands for every Node, since a pool's
+    /// members may all have changed.
+    fn has_entry(&self, address: Option<IpAddr>, ports: &Ports) -> bool {
+        let is_on_a_node = |rule: &ObservedRule<'_>| {
+            rule.addresses.iter().any(|it| self.rendered.ownership.is_node(*it))
+        };
+        match address {
+            Some(address) => self.group.rules_at(address).any(|it| it.concerns(ports)),
+            None => self.group.rules.iter().any(|it| it.concerns(ports) && is_on_a_node(it)),
+        }
     }
 
     /// Only an address that no Node and no neighbour needs open is denied on every port, as upstream does everywhere.
@@ -229,7 +239,6 @@ impl<'a> Renderer<'a> {
         let may_have_the_rule =
             |it: &Assignment<'_>| it.observed.rules_known.is_err() || has_the_rule(it);
         let keeps = |(service, it): &(usize, &Assignment<'_>)| {
-            // A frontend whose public IP cannot be read may have any address.
             let is_additional = it.claim.additional_addresses.contains(&address);
             let has_rule = || {
                 it.observed.rules().any(|(rule, frontend)| {
@@ -240,6 +249,7 @@ impl<'a> Renderer<'a> {
                     let is_for_port = !is_guard
                         || backend_port(rule).is_none_or(|it| it == port)
                         || it.service().asked().ports_without_rule.contains(&port.1);
+                    // A frontend whose public IP cannot be read may have any address.
                     is_node
                         || is_additional
                         || (floats
@@ -435,9 +445,8 @@ impl<'a> Renderer<'a> {
             let Some(&first) = addresses.first() else { continue };
             ports.retain(|port| self.keeper(first, *port, true) == Some(service));
             // The default rules admitted its sources so far, and the denial must not shut them out.
-            let has_entry = |at: &IpAddr| self.group.rules_at(*at).any(|it| it.concerns(&ports));
             let was_open_by_default =
-                is_private && !it.service().reported.is_empty() && !addresses.iter().any(has_entry);
+                is_private && !it.service().reported.is_empty() && !self.has_entry(at, &ports);
             let mut open = ports.clone();
             open.retain(|port| at.is_some() || it.service().asked().has_node_port(*port));
             for family in Family::BOTH {

@@ -30,10 +30,13 @@ pub async fn run(world: &World, arm: arm::Client) {
         timeout(PATIENCE, drop_unmade(&provider)).await.ok();
         let size = timeout(PATIENCE, provider.node_group_target_size(query())).await;
         let size = size.ok().and_then(Result::ok).map(|it| it.into_inner().size as usize);
+        // A deletion and a scale-up that are both being tried again leave the size as it was.
+        let is_deleting = timeout(PATIENCE, is_deleting(&provider)).await.unwrap_or(true);
         {
             let state = &mut *world.state();
             let built = state.checker.instances().len();
-            let wrong = (size != Some(built)).then(|| format!("{size:?} for {built} instances"));
+            let wrong = (size != Some(built) || is_deleting)
+                .then(|| format!("{size:?} for {built} instances"));
             state.set_unfinished("the autoscaler", wrong);
         }
         let next = Instant::now() + PERIOD;
@@ -53,6 +56,12 @@ pub async fn run(world: &World, arm: arm::Client) {
 
 fn query() -> Request<wire::GroupQuery> {
     Request::new(wire::GroupQuery { id: SCALE_SET.into() })
+}
+
+async fn is_deleting(provider: &Provider) -> bool {
+    let listed = provider.node_group_nodes(query()).await.map(|it| it.into_inner().instances);
+    let mut statuses = listed.into_iter().flatten().filter_map(|it| it.status);
+    statuses.any(|it| it.state() == wire::InstanceState::Deleting)
 }
 
 /// cluster-autoscaler deletes the instances that stand for a failed scale-up.
