@@ -9,8 +9,10 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates btrfs-progs e2fsprogs xfsprogs \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/lazuli /usr/local/bin/
-# Upstream's charts start the binary under these names.
-RUN ln -s lazuli /usr/local/bin/cloud-controller-manager \
-    && ln -s lazuli /usr/local/bin/cloud-node-manager \
-    && ln -s /usr/local/bin/lazuli /azurediskplugin
+# Upstream's charts and the distributions start the binary under these names.
+RUN for path in /azurediskplugin /usr/bin/azurediskplugin \
+      /usr/bin/azure-cloud-controller-manager /usr/bin/azure-cloud-node-manager \
+      /usr/local/bin/cloud-controller-manager /usr/local/bin/azure-cloud-controller-manager \
+      /usr/local/bin/cloud-node-manager /usr/local/bin/health-probe-proxy /usr/local/bin/acr-credential-provider; \
+    do ln -s /usr/local/bin/lazuli "$path"; done
 ENTRYPOINT ["lazuli"]

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use crate::auth::Auth;
+use crate::auth::{Auth, CredentialSource};
 use crate::budget::{Budget, Priority};
 use crate::cloud::Endpoints;
 use crate::endpoint::Endpoint;
@@ -39,6 +39,8 @@ pub struct Options {
     pub write_gate: Option<WriteGate>,
     /// Replaces the network, for login and metadata too.
     pub transport: Option<Arc<dyn Transport>>,
+    /// Asked before each login, so that a rotated secret needs no restart.
+    pub credential_source: Option<CredentialSource>,
     /// How long to follow an accepted write before its outcome counts as unknown.
     pub operation_timeout: Duration,
 }
@@ -49,6 +51,7 @@ impl Default for Options {
             metrics: Metrics::default(),
             write_gate: None,
             transport: None,
+            credential_source: None,
             operation_timeout: Duration::from_secs(15 * 60),
         }
     }
@@ -84,14 +87,15 @@ struct Shared {
 impl Client {
     /// Finds the cloud's endpoints. The first login waits for the first request.
     pub async fn connect(config: &Config, options: Options) -> Result<Self> {
-        let Options { metrics, write_gate, transport, operation_timeout } = options;
+        let Options { metrics, write_gate, transport, credential_source, operation_timeout } =
+            options;
         let transport = match transport {
             Some(transport) => transport,
             None => Arc::new(HttpTransport::new()?),
         };
         let wire = Wire::new(transport, config.user_agent.as_deref())?;
         let endpoints = Endpoints::resolve(config, &wire).await?;
-        let auth = Auth::new(config, &endpoints, &wire).await?;
+        let auth = Auth::new(config, credential_source, &endpoints, &wire).await?;
         tracing::info!(arm = %endpoints.arm, login = %endpoints.login, "Azure endpoints");
         for (key, value) in config.pacing.in_force() {
             tracing::info!(key, value, "pacing setting in force");

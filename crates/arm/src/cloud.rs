@@ -16,6 +16,8 @@ pub struct Endpoints {
     pub login: Endpoint,
     /// What a token for ARM is asked for.
     pub audience: String,
+    /// What the host names of the cloud's container registries end in, without a leading dot.
+    pub registry_suffix: Option<String>,
 }
 
 /// What one source says about a cloud.
@@ -24,6 +26,7 @@ struct Description {
     /// The URL and the audience, which only make sense together.
     arm: Option<(String, String)>,
     login: Option<String>,
+    registry_suffix: Option<String>,
 }
 
 impl Endpoints {
@@ -52,27 +55,35 @@ impl Endpoints {
             login: Endpoint::secure(&login)
                 .map_err(|error| error.during("the cloud's login endpoint"))?,
             audience,
+            registry_suffix: known.registry_suffix.map(|it| it.trim_start_matches('.').to_owned()),
         })
     }
 }
 
 impl Description {
     fn or(self, other: Self) -> Self {
-        Self { arm: self.arm.or(other.arm), login: self.login.or(other.login) }
+        Self {
+            arm: self.arm.or(other.arm),
+            login: self.login.or(other.login),
+            registry_suffix: self.registry_suffix.or(other.registry_suffix),
+        }
     }
 }
 
 fn built_in(cloud: &Cloud) -> Description {
-    let (arm, login, audience) = match cloud {
-        Cloud::Unnamed | Cloud::Public => ("azure.com", "microsoftonline.com", "windows.net"),
-        Cloud::China => ("chinacloudapi.cn", "chinacloudapi.cn", "chinacloudapi.cn"),
-        Cloud::UsGovernment => ("usgovcloudapi.net", "microsoftonline.us", "usgovcloudapi.net"),
+    let (arm, login, audience, registry) = match cloud {
+        Cloud::Unnamed | Cloud::Public => ("azure.com", "microsoftonline.com", "windows.net", "io"),
+        Cloud::China => ("chinacloudapi.cn", "chinacloudapi.cn", "chinacloudapi.cn", "cn"),
+        Cloud::UsGovernment => {
+            ("usgovcloudapi.net", "microsoftonline.us", "usgovcloudapi.net", "us")
+        }
         Cloud::Stack { .. } | Cloud::Other(_) => return Description::default(),
     };
     let audience = format!("https://management.core.{audience}/");
     Description {
         arm: Some((format!("https://management.{arm}"), audience)),
         login: Some(format!("https://login.{login}")),
+        registry_suffix: Some(format!("azurecr.{registry}")),
     }
 }
 
@@ -84,6 +95,7 @@ async fn from_file(path: &Path) -> Result<Description> {
     Ok(Description {
         arm: value("resourceManagerEndpoint").zip(value("tokenAudience")),
         login: value("activeDirectoryEndpoint"),
+        registry_suffix: value("containerRegistryDNSSuffix"),
     })
 }
 
@@ -105,6 +117,9 @@ async fn from_endpoint(endpoint: &str, cloud: &Cloud, wire: &Wire) -> Result<Des
     Ok(Description {
         arm: audience.map(|audience| (arm.to_owned(), audience.to_owned())),
         login: text(authentication, "loginEndpoint").map(str::to_owned),
+        registry_suffix: field(entry, "suffixes")
+            .and_then(|all| text(all, "acrLoginServer"))
+            .map(str::to_owned),
     })
 }
 

@@ -21,6 +21,7 @@ pub mod metadata;
 mod metrics;
 mod operation;
 mod pipeline;
+pub mod registry;
 mod reply;
 mod retry;
 mod sizes;
@@ -30,6 +31,7 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use auth::CredentialSource;
 pub use client::{Client, Condition, Operation, Options, WriteGate};
 pub use error::{Cause, Error, ErrorKind, Result, if_present};
 pub use metadata::Metadata;

@@ -80,6 +80,20 @@ pub struct Compute {
     pub platform_fault_domain: String,
     pub platform_sub_fault_domain: String,
     pub tags_list: Vec<Tag>,
+    pub storage_profile: Storage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Storage {
+    pub data_disks: Vec<DataDisk>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DataDisk {
+    pub name: Name,
+    pub create_option: Name,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -1,5 +1,7 @@
 //! The one place where bytes leave the process.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use http::{Request, Response};
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls_native_certs::load_certs_from_paths;
 
 use crate::endpoint::is_loopback;
 use crate::{Error, Result};
@@ -43,25 +46,25 @@ pub struct HttpTransport {
 }
 
 impl HttpTransport {
-    /// Trusts the system's certificate authorities.
+    /// Trusts the system's certificate authorities, and those that the environment names.
     pub fn new() -> Result<Self> {
-        let found = rustls_native_certs::load_native_certs();
-        match found.errors.first() {
-            Some(error) if found.certs.is_empty() => {
-                Err(Error::refused(format!("cannot load the trusted certificates: {error}")))
-            }
-            _ => Self::with_roots(found.certs),
-        }
+        Self::with_roots(authorities(), None)
     }
 
     /// Trusts only the authorities in `pem`.
     pub fn trusting(pem: &str) -> Result<Self> {
-        let roots: std::result::Result<_, _> =
-            CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-        Self::with_roots(roots.map_err(Error::refused)?)
+        Self::with_roots(certificates_in(pem)?, None)
     }
 
-    fn with_roots(certificates: Vec<CertificateDer<'static>>) -> Result<Self> {
+    /// Likewise, and finds `host` at these addresses with no proxy.
+    pub fn pinned(pem: &str, host: &str, addresses: &[SocketAddr]) -> Result<Self> {
+        Self::with_roots(certificates_in(pem)?, Some((host, addresses)))
+    }
+
+    fn with_roots(
+        certificates: Vec<CertificateDer<'static>>,
+        pin: Option<(&str, &[SocketAddr])>,
+    ) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
         #[expect(deprecated, reason = "the alternative, aws-lc, is a heavy C build")]
@@ -72,11 +75,15 @@ impl HttpTransport {
             .with_root_certificates(roots)
             .with_no_client_auth();
         let builder = || {
-            reqwest::Client::builder()
+            let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(tls.clone())
                 .redirect(reqwest::redirect::Policy::none())
                 .retry(reqwest::retry::never())
-                .connect_timeout(CONNECT_TIMEOUT)
+                .connect_timeout(CONNECT_TIMEOUT);
+            match pin {
+                Some((host, addresses)) => builder.no_proxy().resolve_to_addrs(host, addresses),
+                None => builder,
+            }
         };
         Ok(Self {
             proxied: builder().build().map_err(Error::refused)?,
@@ -110,6 +117,32 @@ impl Transport for HttpTransport {
     fn send(&self, request: Request<Bytes>) -> TransportFuture<'_> {
         Box::pin(self.exchange(request))
     }
+}
+
+/// As in Go, `SSL_CERT_FILE` stands for the system's file and `SSL_CERT_DIR` for its folders, and what
+/// cannot be read is passed over. A system has its authorities in both, so one variable only adds.
+fn authorities() -> Vec<CertificateDer<'static>> {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty());
+    let file =
+        variable("SSL_CERT_FILE").map(PathBuf::from).or_else(|| openssl_probe::probe().cert_file);
+    let folders: Vec<_> = match variable("SSL_CERT_DIR") {
+        Some(list) => std::env::split_paths(&list).collect(),
+        None => openssl_probe::candidate_cert_dirs().map(PathBuf::from).collect(),
+    };
+    let in_file = load_certs_from_paths(file.as_deref(), None);
+    in_file.errors.iter().for_each(|error| tracing::warn!("cannot load certificates: {error}"));
+    let in_folders = folders.iter().flat_map(|it| load_certs_from_paths(None, Some(it)).certs);
+    let mut all: Vec<_> = in_file.certs.into_iter().chain(in_folders).collect();
+    all.sort_by(|a, b| a.cmp(b));
+    all.dedup();
+    if all.is_empty() {
+        tracing::warn!("no certificate authority is trusted, so no call to Azure can succeed");
+    }
+    all
+}
+
+fn certificates_in(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).map(|it| it.map_err(Error::refused)).collect()
 }
 
 /// A proxy would reach its own machine's metadata, or its own loopback.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use azure::config::Env;
 use azure::{Config, Parsed};
 use clap::{Args, Parser};
 use runtime::process::{Source, environment, log_warnings, read_file};
@@ -99,7 +100,12 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
     if config.disabled {
         bail!("cannot use {source}: disableCloudProvider is set");
     }
-    let arm = arm::Client::connect(&config, arm::Options::default()).await?;
+    let credential_source = file.map(|path| {
+        let parser = |text: &[u8], env: Env<'_>| Config::parse_for_autoscaler(Some(text), env);
+        Source::File(path.into()).credentials(None, parser)
+    });
+    let options = arm::Options { credential_source, ..Default::default() };
+    let arm = arm::Client::connect(&config, options).await?;
     scaling_grpc::serve(settings, arm, Arc::new(config)).await
 }
 

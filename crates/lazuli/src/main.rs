@@ -3,12 +3,14 @@
 mod autoscale;
 mod completions;
 mod controller;
+mod credential_provider;
 mod disk;
 mod doctor;
 mod explain;
 mod logging;
 mod node;
 mod plan;
+mod probe_proxy;
 mod reading;
 mod simulate;
 #[cfg(test)]
@@ -42,6 +44,8 @@ enum Command {
     Node(Box<node::Flags>),
     Disk(Box<disk::Flags>),
     Autoscaler(autoscale::Flags),
+    HealthProbeProxy(probe_proxy::Flags),
+    AcrCredentialProvider(Box<credential_provider::Flags>),
     Plan(Box<plan::Flags>),
     Explain(explain::Flags),
     Doctor(doctor::Flags),
@@ -72,6 +76,14 @@ fn main() -> ExitCode {
             logging::init(&flags.logging);
             until_stopped(autoscale::run(flags))
         }
+        Command::HealthProbeProxy(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(probe_proxy::run(flags))
+        }
+        Command::AcrCredentialProvider(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(credential_provider::run(*flags))
+        }
         Command::Plan(flags) => return reading::finish(plan::run(*flags)),
         Command::Explain(flags) => return reading::finish(explain::run(flags)),
         Command::Doctor(flags) => return reading::finish(doctor::run(flags)),
@@ -94,14 +106,18 @@ fn main() -> ExitCode {
 
 /// Started under the name of a program that it replaces, the binary is that program.
 fn parse(arguments: Vec<OsString>) -> Command {
-    match arguments.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
+    let name = arguments.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    let in_gos_way = || arguments.iter().cloned().map(values::with_two_dashes);
+    match name.map(|it| it.strip_prefix("azure-").unwrap_or(it)) {
         Some("cloud-controller-manager") => Command::Controller(Parser::parse_from(arguments)),
         Some("cloud-node-manager") => Command::Node(Parser::parse_from(arguments)),
-        Some("azurediskplugin") => {
-            Command::Disk(Parser::parse_from(arguments.into_iter().map(disk::with_two_dashes)))
+        Some("acr-credential-provider") => {
+            Command::AcrCredentialProvider(Parser::parse_from(arguments))
         }
+        Some("azurediskplugin") => Command::Disk(Parser::parse_from(in_gos_way())),
+        Some("health-probe-proxy") => Command::HealthProbeProxy(Parser::parse_from(in_gos_way())),
         _ if arguments.get(1).is_some_and(|command| command == "disk") => {
-            Cli::parse_from(arguments.into_iter().map(disk::with_two_dashes)).command
+            Cli::parse_from(in_gos_way()).command
         }
         _ => Cli::parse_from(arguments).command,
     }

@@ -79,6 +79,7 @@ impl Flags {
             style: Style {
                 wait_routes: self.wait_routes,
                 beta_labels: self.enable_deprecated_beta_topology_labels,
+                windows_only: false,
             },
             period: self.node_status_update_frequency,
             kube: self.kube.settings()?,
@@ -105,7 +106,7 @@ mod tests {
         )
         .unwrap();
         assert_eq!(settings.origin, Origin::Arm("/azure.json".into()));
-        assert_eq!(settings.style, Style { wait_routes: true, beta_labels: false });
+        assert_eq!(settings.style, Style { wait_routes: true, ..Style::default() });
         assert_eq!((settings.period, settings.https), (Duration::from_secs(600), None));
     }
 

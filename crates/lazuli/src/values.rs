@@ -1,5 +1,6 @@
 //! Flag values, written as Go programs take them.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction};
@@ -24,6 +25,16 @@ fn switch(arg: Arg) -> Arg {
         .num_args(0..=1)
         .require_equals(true)
         .default_missing_value("true")
+}
+
+/// Go's `flag` takes one dash as well as two.
+pub fn with_two_dashes(argument: OsString) -> OsString {
+    match argument.to_str().and_then(|text| text.strip_prefix('-')) {
+        Some(flag) if flag != "h" && flag.starts_with(|c: char| c.is_ascii_lowercase()) => {
+            format!("--{flag}").into()
+        }
+        _ => argument,
+    }
 }
 
 pub fn boolean(text: &str) -> Result<bool, &'static str> {

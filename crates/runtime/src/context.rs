@@ -6,11 +6,14 @@ use ipnet::IpNet;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::Metrics;
+use crate::process::Accounts;
 
 /// What the controllers run with.
 #[derive(Clone)]
 pub struct Context {
+    /// The process's own account, which watches and lists.
     pub kube: kube::Client,
+    pub accounts: Accounts,
     /// The Leases beside the leader's. Calls are not paced, so they wait behind no burst of patches.
     pub leases: kube::Api<Lease>,
     pub arm: arm::Client,
@@ -28,6 +31,8 @@ pub struct Options {
     pub services: bool,
     pub migrate_legacy_rules: bool,
     pub cloud_node: bool,
+    /// `cloud_node` for the Windows Nodes, on which no agent of ours runs.
+    pub windows_node: bool,
     pub node_lifecycle: bool,
     pub routes: bool,
     pub node_ipam: bool,
@@ -44,6 +49,6 @@ pub struct Options {
 
 impl Options {
     pub fn manages_nodes(&self) -> bool {
-        self.cloud_node || self.node_lifecycle || self.routes || self.node_ipam
+        self.cloud_node || self.windows_node || self.node_lifecycle || self.routes || self.node_ipam
     }
 }

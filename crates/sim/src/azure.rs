@@ -14,6 +14,7 @@ use crate::id::Id;
 use crate::login::Tokens;
 use crate::operations::Operations;
 use crate::permissions::Permissions;
+use crate::registry::{self, Grants};
 use crate::store::Store;
 use crate::throttle::Buckets;
 use crate::{Call, CallKind, Effect, LostReply, Settings, Snapshot, groups, providers, types};
@@ -31,6 +32,7 @@ pub struct Azure {
     /// The deployments that are running.
     pub runs: Vec<Run>,
     pub tokens: Tokens,
+    pub grants: Grants,
     pub permissions: Permissions,
     pub buckets: Buckets,
     pub faults: Faults,
@@ -47,6 +49,7 @@ impl Azure {
             operations: Operations::default(),
             runs: Vec::new(),
             tokens: Tokens::default(),
+            grants: Grants::default(),
             permissions: Permissions::default(),
             buckets: Buckets::default(),
             faults: Faults::default(),
@@ -68,6 +71,7 @@ impl Azure {
             }
             _ if request.route().first() == Some(&"imds") => self.metadata(request),
             _ if request.route().first() == Some(&"blob") => self.blob(request),
+            _ if registry::is_addressed(request) => self.registry(request),
             (_, CallKind::Login) => self.login(request),
             _ => self.arm(request, kind),
         };
@@ -173,6 +177,7 @@ impl Azure {
 
 fn classify(request: &Request) -> CallKind {
     match request.route()[..] {
+        _ if registry::is_addressed(request) => CallKind::Login,
         ["imds", _, "metadata", "identity", ..] => CallKind::Login,
         ["imds", ..] => CallKind::Metadata,
         ["metadata", "endpoints"] | [_, "oauth2", ..] | ["common", "discovery", "instance"] => {

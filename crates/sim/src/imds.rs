@@ -89,7 +89,16 @@ fn compute(machine: &Entry) -> Value {
         if *id == id.top() { body.prop("virtualMachineScaleSet").id() } else { Some(id.top()) };
     let domain = |key| body.prop("instanceView")[key].as_u64().map(|number| number.to_string());
     let tags = body["tags"].as_object().into_iter().flatten();
+    let disks = body.prop("storageProfile")["dataDisks"].items().iter().map(|disk| {
+        json!({
+            "lun": disk["lun"].to_string(),
+            "name": disk["name"].text(),
+            "createOption": disk["createOption"].text(),
+            "managedDisk": {"id": disk["managedDisk"]["id"].text()},
+        })
+    });
     json!({
+        "storageProfile": {"dataDisks": disks.collect::<Value>()},
         "azEnvironment": "AzurePublicCloud",
         "name": body["name"].text(),
         "location": body["location"].text(),

@@ -45,6 +45,10 @@ impl Tokens {
                 "The request has no bearer token.",
             ));
         };
+        self.principal(token, now)
+    }
+
+    pub fn principal(&self, token: &str, now: Duration) -> Outcome<&str> {
         match self.0.get(token) {
             Some((principal, expiry)) if now < *expiry => Ok(principal),
             Some(_) => Err(Refusal::new(
@@ -132,11 +136,7 @@ impl Azure {
             }
         }
         match (form.get("client_secret"), form.get("client_assertion")) {
-            (Some(secret), None)
-                if self.settings.client_secret.as_ref().is_none_or(|right| right == secret) =>
-            {
-                Ok(client)
-            }
+            (Some(secret), None) if self.settings.accepts_secret(secret) => Ok(client),
             (Some(_), None) => {
                 Err(failure(401, "invalid_client", 7000215, "The client secret is wrong."))
             }
@@ -163,7 +163,7 @@ fn cloud(origin: &str, name: &str) -> Value {
         "name": name,
         "resourceManager": format!("{origin}/"),
         "authentication": {"loginEndpoint": format!("{origin}/"), "audiences": [format!("{origin}/")]},
-        "suffixes": {"storage": "storage.invalid", "acrLoginServer": "registry.invalid"},
+        "suffixes": {"storage": "storage.invalid", "acrLoginServer": crate::registry::suffix(origin)},
     })
 }
 

@@ -102,7 +102,11 @@ fn generate_tls(address: SocketAddr) -> Result<(TlsAcceptor, String)> {
     authority.distinguished_name.push(DnType::CommonName, "Lazuli simulator CA");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let mut leaf = CertificateParams::new(["localhost".to_owned(), address.ip().to_string()])?;
+    let mut leaf = CertificateParams::new([
+        "localhost".to_owned(),
+        address.ip().to_string(),
+        format!("*.{}", crate::REGISTRY_DOMAIN),
+    ])?;
     leaf.distinguished_name.push(DnType::CommonName, "Lazuli simulator");
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let key = KeyPair::generate()?;

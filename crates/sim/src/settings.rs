@@ -57,6 +57,12 @@ pub struct Settings {
     pub limits: Limits,
 }
 
+impl Settings {
+    pub(crate) fn accepts_secret(&self, secret: &str) -> bool {
+        self.client_secret.as_ref().is_none_or(|right| right == secret)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

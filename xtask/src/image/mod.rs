@@ -19,6 +19,8 @@ const CERTIFICATES: &str = "ca-certificates";
 /// This package names the distribution to image scanners, and has the licences that copyright files refer to.
 const DISTRIBUTION: &str = "base-files";
 const DISK_TOOLS: [&str; 5] = ["btrfs-progs", "e2fsprogs", "mount", "util-linux", "xfsprogs"];
+/// OpenShift starts the controller and the node agent through a script.
+const SHELL: [&str; 1] = ["bash"];
 const TOOLBOX: [&str; 2] = ["busybox", "socat"];
 const BUSYBOX_COMMANDS: &str = "cat chmod cp date dd df echo env grep head hostname httpd ip ls mkdir \
     mount nc ping ps rm sh sha256sum sleep sync tail timeout touch true vi wget";
@@ -27,6 +29,15 @@ const BUSYBOX_COMMANDS: &str = "cat chmod cp date dd df echo env grep head hostn
 const CONTROLLER: (&str, &str) = ("lazuli-controller", "/usr/local/bin/cloud-controller-manager");
 const NODE: (&str, &str) = ("lazuli-node", "/usr/local/bin/cloud-node-manager");
 const DISK: (&str, &str) = ("lazuli-disk", "/azurediskplugin");
+/// The paths of upstream's other programs, and those at which OpenShift and Deckhouse have theirs.
+const OTHER_PATHS: [&str; 6] = [
+    "/usr/bin/azure-cloud-controller-manager",
+    "/usr/bin/azure-cloud-node-manager",
+    "/usr/bin/azurediskplugin",
+    "/usr/local/bin/acr-credential-provider",
+    "/usr/local/bin/azure-cloud-controller-manager",
+    "/usr/local/bin/health-probe-proxy",
+];
 
 #[derive(Args)]
 pub struct Options {
@@ -108,11 +119,12 @@ impl Builder {
         let program = Entry::program(binary)?;
         let architecture =
             Architecture::of(&program).with_context(|| binary.display().to_string())?;
-        let names = [&RUNTIME[..], &[CERTIFICATES, DISTRIBUTION], &DISK_TOOLS, &TOOLBOX].concat();
+        let names =
+            [&RUNTIME[..], &[CERTIFICATES, DISTRIBUTION], &DISK_TOOLS, &SHELL, &TOOLBOX].concat();
         let packages = Packages::fetch(&names, architecture, freshness)?;
 
         let mut files = Files::from([("usr/local/bin/lazuli".into(), program)]);
-        for (_, path) in [CONTROLLER, NODE, DISK] {
+        for path in [CONTROLLER.1, NODE.1, DISK.1].into_iter().chain(OTHER_PATHS) {
             files.insert(path.trim_start_matches('/').into(), Entry::link("/usr/local/bin/lazuli"));
         }
         let licence = std::fs::read(crate::root().join("LICENSE"))?;
@@ -124,11 +136,12 @@ impl Builder {
     /// Writes the three images that the chart names. They share their first two layers.
     pub fn lazuli(&self, out: &Path) -> Result<Vec<PathBuf>> {
         let tools = Blob::layer(self.beyond_base(&DISK_TOOLS)?)?;
-        let layers = [&self.base, &self.binary, &tools];
-        let write = |((name, entrypoint), layers)| {
-            self.write(name, env!("CARGO_PKG_VERSION"), layers, &[entrypoint], &[], out)
+        let shell = Blob::layer(self.beyond_base(&SHELL)?)?;
+        let write = |((name, entrypoint), last)| {
+            let layers = [&self.base, &self.binary, last];
+            self.write(name, env!("CARGO_PKG_VERSION"), &layers, &[entrypoint], &[], out)
         };
-        let images = [(CONTROLLER, &layers[..2]), (NODE, &layers[..2]), (DISK, &layers[..])];
+        let images = [(CONTROLLER, &shell), (NODE, &shell), (DISK, &tools)];
         images.into_iter().map(write).collect()
     }
 

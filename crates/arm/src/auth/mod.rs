@@ -7,20 +7,26 @@ mod managed;
 mod token;
 mod vault;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
-use azure::config::{Application, Credential};
+use azure::config::Credential;
 use azure::{Config, Name};
 use http::{HeaderName, HeaderValue};
 
-use self::application::ApplicationLogin;
+pub use self::application::{Applicant, Evidence};
+use self::application::{ApplicationLogin, Origin};
 use self::cache::Cache;
 use self::managed::ManagedLogin;
-use self::token::Token;
+pub use self::token::Token;
 use self::vault::VaultLogin;
 use crate::cloud::Endpoints;
 use crate::wire::{Request, Wire};
 use crate::{Error, ErrorKind, Result};
+
+/// Reads the configured credential anew, or gives `None` if it cannot.
+pub type CredentialSource =
+    Arc<dyn Fn() -> Pin<Box<dyn Future<Output = Option<Credential>> + Send>> + Send + Sync>;
 
 const AUXILIARY: HeaderName = HeaderName::from_static("x-ms-authorization-auxiliary");
 
@@ -32,7 +38,13 @@ pub struct Auth {
     network_subscription: Option<Name>,
 }
 
-enum Login {
+pub struct Login {
+    method: Method,
+    /// ARM's audience.
+    audience: String,
+}
+
+enum Method {
     Application(ApplicationLogin),
     Managed(ManagedLogin),
     Vault(Box<VaultLogin>),
@@ -45,30 +57,13 @@ pub struct Tokens<'a> {
 }
 
 impl Auth {
-    pub async fn new(config: &Config, endpoints: &Endpoints, wire: &Wire) -> Result<Self> {
-        let (cluster, network) = match &config.credential {
-            Some(Credential::Application(application)) => {
-                application::check_files(&application.proof).await?;
-                let login = |tenant: &Name| {
-                    let application = Application { tenant: tenant.clone(), ..application.clone() };
-                    Login::Application(ApplicationLogin::new(application, endpoints, wire))
-                };
-                (login(&application.tenant), config.network_tenant.as_ref().map(login))
-            }
-            Some(Credential::Managed { identity, network_token }) => {
-                let managed = ManagedLogin::new(identity, config, endpoints, wire)?;
-                let vault = network_token.as_ref().map(|secret| {
-                    Login::Vault(Box::new(VaultLogin::new(secret, &managed, endpoints, wire)))
-                });
-                (Login::Managed(managed), vault)
-            }
-            None => {
-                return Err(Error::denied(
-                    "no credential: set aadClientSecret, aadClientCertPath, \
-                     useManagedIdentityExtension or useFederatedWorkloadIdentityExtension",
-                ));
-            }
-        };
+    pub async fn new(
+        config: &Config,
+        source: Option<CredentialSource>,
+        endpoints: &Endpoints,
+        wire: &Wire,
+    ) -> Result<Self> {
+        let (cluster, network) = Login::to_both_tenants(config, source, endpoints, wire).await?;
         let network_subscription = Some(config.network_subscription().clone())
             .filter(|subscription| *subscription != config.group.subscription);
         Ok(Self {
@@ -110,11 +105,52 @@ impl Tokens<'_> {
 }
 
 impl Login {
+    /// The login to the cluster's tenant, and to the network's if that is another.
+    pub async fn to_both_tenants(
+        config: &Config,
+        source: Option<CredentialSource>,
+        endpoints: &Endpoints,
+        wire: &Wire,
+    ) -> Result<(Self, Option<Self>)> {
+        let login = |method| Self { method, audience: endpoints.audience.clone() };
+        let origin = match &config.credential {
+            Some(Credential::Application(it)) => Origin::Configured(it.clone(), source),
+            Some(Credential::DataPlane(path)) => Origin::DataPlane(path.clone()),
+            Some(Credential::Managed { identity, network_token }) => {
+                let managed = ManagedLogin::new(identity, config, endpoints, wire)?;
+                let vault = network_token.as_ref().map(|secret| {
+                    Method::Vault(Box::new(VaultLogin::new(secret, &managed, endpoints, wire)))
+                });
+                return Ok((login(Method::Managed(managed)), vault.map(login)));
+            }
+            None => {
+                return Err(Error::denied(
+                    "no credential: set aadClientSecret, aadClientCertPath, \
+                     useManagedIdentityExtension or useFederatedWorkloadIdentityExtension",
+                ));
+            }
+        };
+        let to = |tenant| ApplicationLogin {
+            origin: origin.clone(),
+            tenant,
+            login: endpoints.login.clone(),
+            wire: wire.clone(),
+        };
+        // A wrong path or password shows at the start, and not at the first request.
+        to(None).applicant().await?;
+        let to = |tenant| login(Method::Application(to(tenant)));
+        Ok((to(None), config.network_tenant.clone().map(|tenant| to(Some(tenant)))))
+    }
+
     async fn token(&self) -> Result<Token> {
-        let token = match self {
-            Self::Application(login) => login.token().await,
-            Self::Managed(login) => login.token().await,
-            Self::Vault(login) => login.token().await,
+        self.token_for(&self.audience).await
+    }
+
+    pub async fn token_for(&self, audience: &str) -> Result<Token> {
+        let token = match &self.method {
+            Method::Application(login) => login.token_for(audience).await,
+            Method::Managed(login) => login.token_for(audience).await,
+            Method::Vault(login) => login.token().await,
         };
         // A caller must not take the login's 400 or 404 for ARM's verdict on its own request.
         token.map_err(|error| match error.kind() {

@@ -34,6 +34,11 @@ impl Token {
         let expires_at = Instant::now() + life;
         Ok(Self { bearer, renew_at: expires_at - RENEW_EARLY.min(life / 2), expires_at })
     }
+
+    /// The token alone, for a service that takes it in a form.
+    pub fn expose(&self) -> &str {
+        self.bearer.to_str().unwrap_or_default().trim_start_matches("Bearer ")
+    }
 }
 
 /// Entra ID sends numbers, instance metadata sends them as text, and Key Vault holds a date.

@@ -108,3 +108,33 @@ async fn an_unusable_file_stops_the_start_with_its_cause() {
         assert!(!error.contains(SECRET));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_data_planes_file_names_the_identity_and_its_login_and_may_be_rotated() {
+    let (fake, file) = (Fake::healthy(), tempfile::NamedTempFile::new().unwrap());
+    let write = |certificate: &str, login: &str| {
+        let identity = json!({
+            "client_id": "identity",
+            "tenant_id": "home",
+            "authentication_endpoint": login,
+            "client_secret": STANDARD.encode(std::fs::read(fixture(certificate)).unwrap()),
+        });
+        std::fs::write(&file, identity.to_string()).unwrap();
+    };
+    let keys = json!({"aadClientSecret": "", "aadMSIDataPlaneIdentityPath": file.path()});
+    write("3des-no-password.pfx", "http://eastus.login.test/");
+    let refusal = fake.connect(keys.clone()).await.err().unwrap().to_string();
+    assert!(refusal.starts_with("aadMSIDataPlaneIdentityPath") && refusal.contains("https"));
+
+    write("3des-no-password.pfx", "https://eastus.login.test/");
+    let client = fake.connect(keys).await.unwrap();
+    get(&client).await.unwrap();
+    write("pkcs1.pem", "https://eastus.login.test/");
+    tokio::time::sleep(seconds(3600)).await;
+    get(&client).await.unwrap();
+    let logins = fake.logins();
+    assert_eq!(logins[0].url.as_str(), "https://eastus.login.test/home/oauth2/v2.0/token");
+    assert_eq!(logins[0].form()["client_id"], "identity");
+    let leaves: Vec<_> = logins.iter().map(|login| json_part(login, 0)["x5c"][0].clone()).collect();
+    assert_eq!(leaves, chain().map(|der| STANDARD.encode(der)));
+}

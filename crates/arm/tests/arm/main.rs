@@ -14,5 +14,6 @@ mod observability;
 mod operations;
 mod reads;
 mod recordings;
+mod registries;
 mod retries;
 mod simulator;

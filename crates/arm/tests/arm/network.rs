@@ -70,6 +70,46 @@ async fn only_a_trusted_server_is_talked_to() {
     assert_eq!(read(&client.unwrap()).await.unwrap()["name"], "nsg");
 }
 
+#[tokio::test]
+async fn a_pinned_host_is_found_at_its_address() {
+    let server = cluster(Settings::default()).serve(ANY_PORT.into()).await.unwrap();
+    let address: SocketAddr = server.url().trim_start_matches("https://").parse().unwrap();
+    let host = "pinned.registry.invalid";
+    let transport = HttpTransport::pinned(server.ca_pem(), host, &[address]).unwrap();
+    let url = format!("https://{host}:{}/v2/", address.port());
+    assert_eq!(get(&transport, &url).await.unwrap().status(), 401);
+}
+
+/// A folder stands for the system's authorities. The test runs itself as a child, as the next does.
+#[tokio::test]
+async fn a_file_of_authorities_adds_to_the_folders_and_may_be_absent() {
+    if let Ok(urls) = std::env::var("LAZULI_TEST_URLS") {
+        for url in urls.split(' ') {
+            get(&HttpTransport::new().unwrap(), url).await.unwrap();
+        }
+        return;
+    }
+    let (sim, folder) = (cluster(Settings::default()), tempfile::tempdir().unwrap());
+    let (system, extra) =
+        (sim.serve(ANY_PORT.into()).await.unwrap(), sim.serve(ANY_PORT.into()).await.unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(folder.path().join("system.pem"), system.ca_pem()).unwrap();
+    std::fs::write(&file, extra.ca_pem()).unwrap();
+    let (both, absent) =
+        (format!("{} {}", system.url(), extra.url()), folder.path().join("absent"));
+    for (file, urls, is_trusted) in
+        [(file.path(), &both, true), (&absent, &system.url(), true), (&absent, &both, false)]
+    {
+        let child = tokio::process::Command::new(std::env::current_exe().unwrap())
+            .arg("a_file_of_authorities_adds_to_the_folders_and_may_be_absent")
+            .env_clear()
+            .env("LAZULI_TEST_URLS", urls)
+            .envs([("SSL_CERT_FILE", file), ("SSL_CERT_DIR", folder.path())])
+            .output();
+        assert_eq!(child.await.unwrap().status.success(), is_trusted, "{urls}");
+    }
+}
+
 /// A process cannot safely change its own environment, so this test runs itself as a child.
 #[tokio::test]
 async fn the_environment_names_the_authorities_and_the_proxy() {

@@ -10,6 +10,27 @@ use crate::{Kind, Name, ResourceGroup, ResourceId};
 
 const VAULT: Kind = Kind { provider: "Microsoft.KeyVault", collection: "vaults" };
 
+/// The keys that say who logs in, and where.
+pub(super) const LOGIN_KEYS: [&str; 17] = [
+    "aadClientCertPassword",
+    "aadClientCertPath",
+    "aadClientId",
+    "aadClientSecret",
+    "aadFederatedTokenFile",
+    "aadMSIDataPlaneIdentityPath",
+    "cloud",
+    "disableAzureStackCloud",
+    "instanceMetadataEndpoint",
+    "resourceManagerEndpoint",
+    "tenantId",
+    "useFederatedWorkloadIdentityExtension",
+    "useInstanceMetadata",
+    "useManagedIdentityExtension",
+    "useWorkloadIdentityExtension",
+    "userAgent",
+    "userAssignedIdentityID",
+];
+
 /// Text that `Debug` hides.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -38,6 +59,8 @@ pub enum Credential {
         /// Where the network tenant's token is kept. Set exactly when there is such a tenant.
         network_token: Option<VaultSecret>,
     },
+    /// The file in which the managed identity data plane keeps an identity and its certificate.
+    DataPlane(PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,12 +126,8 @@ pub(super) fn read(file: &Table<'_>, env: Env<'_>) -> Result<(Option<Credential>
         Proof::Secret(secret)
     } else if let Some(path) = certificate {
         Proof::Certificate { path: path.into(), password }
-    } else if data_plane.is_some() {
-        return Err(file.error(
-            "aadMSIDataPlaneIdentityPath",
-            "the MSI data-plane file is not supported; use workload identity, a managed identity, \
-             a client secret or a certificate",
-        ));
+    } else if let Some(path) = data_plane {
+        return Ok((Some(Credential::DataPlane(path.into())), network_tenant));
     } else {
         return Ok((None, network_tenant));
     };

@@ -24,6 +24,7 @@ pub use pacing::{Backoff, Pacing, RateLimit};
 pub use scaling::Scaling;
 pub use selector::{LabelSelector, Operator, Requirement};
 
+use self::credential::LOGIN_KEYS;
 use self::table::{Notes, Table};
 use crate::{Kind, Name, ResourceGroup, ResourceId};
 
@@ -129,11 +130,13 @@ fn near(key: &Option<&str>) -> String {
     key.map(|key| format!(", after the key {key}")).unwrap_or_default()
 }
 
-/// The autoscaler creates nothing that does not say itself where it is.
-#[derive(Clone, Copy)]
-enum Location {
-    Required,
-    Optional,
+/// The keys that a program cannot do without.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Required {
+    Nothing,
+    /// The autoscaler creates nothing that does not say itself where it is.
+    Group,
+    GroupAndLocation,
 }
 
 type Result<T, E = ConfigError> = std::result::Result<T, E>;
@@ -143,7 +146,7 @@ impl Config {
     pub fn parse(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
         let notes = Notes::default();
         let entries = document::parse(bytes, &Self::keys()?)?;
-        let config = Self::from_entries(&entries, env, &notes, Location::Required)?;
+        let config = Self::from_entries(&entries, env, &notes, Required::GroupAndLocation)?;
         Ok(Parsed { config, warnings: notes.warnings.take() })
     }
 
@@ -152,7 +155,16 @@ impl Config {
         let (notes, keys) = (Notes::default(), Self::keys()?);
         let mut entries = bytes.map_or(Ok(Vec::new()), |bytes| document::parse(bytes, &keys))?;
         scaling::overlay(&mut entries, env);
-        let config = Self::from_entries(&entries, env, &notes, Location::Optional)?;
+        let config = Self::from_entries(&entries, env, &notes, Required::Group)?;
+        Ok(Parsed { config, warnings: notes.warnings.take() })
+    }
+
+    /// Reads only who logs in, and where. No other key can stop a program that needs no other.
+    pub fn parse_login(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
+        let (notes, mut entries) = (Notes::default(), document::parse(bytes, &Self::keys()?)?);
+        let is_for_login = |key: &str| LOGIN_KEYS.iter().any(|it| it.eq_ignore_ascii_case(key));
+        entries.retain(|entry| is_for_login(&entry.key.text));
+        let config = Self::from_entries(&entries, env, &notes, Required::Nothing)?;
         Ok(Parsed { config, warnings: notes.warnings.take() })
     }
 
@@ -183,7 +195,7 @@ impl Config {
     fn keys() -> Result<BTreeSet<&'static str>> {
         let notes = Notes::default();
         let smallest = document::parse(b"disableCloudProvider: true", &BTreeSet::new())?;
-        Self::from_entries(&smallest, &|_| None, &notes, Location::Required)?;
+        Self::from_entries(&smallest, &|_| None, &notes, Required::GroupAndLocation)?;
         Ok(notes.known.take().into_values().flatten().collect())
     }
 
@@ -191,30 +203,27 @@ impl Config {
         entries: &[document::Entry],
         env: Env<'_>,
         notes: &Notes,
-        location: Location,
+        required: Required,
     ) -> Result<Self> {
         let file = Table::root(entries, notes);
-        let config = Self::read(&file, env, location)?;
+        let config = Self::read(&file, env, required)?;
         ignored::accept(&file)?;
         file.warn_of_unknown_keys();
         Ok(config)
     }
 
-    fn read(file: &Table<'_>, env: Env<'_>, location: Location) -> Result<Self> {
+    fn read(file: &Table<'_>, env: Env<'_>, required: Required) -> Result<Self> {
         let disabled = file.is_on("disableCloudProvider")?;
-        let required = |key| match file.name(key)? {
-            None if !disabled => Err(file.missing(key, "is required")),
+        let name = |key, from| match file.name(key)? {
+            None if !disabled && required >= from => Err(file.missing(key, "is required")),
             name => Ok(name.unwrap_or_default()),
         };
-        let subscription = required("subscriptionId")?;
+        let subscription = name("subscriptionId", Required::Group)?;
         let group = ResourceGroup {
             subscription: subscription.clone(),
-            name: required("resourceGroup")?.to_lowercase().into(),
+            name: name("resourceGroup", Required::Group)?.to_lowercase().into(),
         };
-        let location = match location {
-            Location::Required => required("location")?,
-            Location::Optional => file.name("location")?.unwrap_or_default(),
-        };
+        let location = name("location", Required::GroupAndLocation)?;
         let location = location.to_lowercase().replace(char::is_whitespace, "");
         let network = file.name("networkResourceSubscriptionID")?.unwrap_or(subscription);
         let group_at = |subscription: &Name, key| -> Result<ResourceGroup> {

@@ -147,7 +147,6 @@ fn errors_name_the_key_and_the_cause() {
         (json!({"loadBalancerSku": "service"}), "loadBalancerSku: service selects Service Gateway"),
         (json!({"loadBalancerBackendPoolConfigurationType": "podip"}), "Type: podIP selects"),
         (json!({"serviceGatewayEnabled": true}), "serviceGatewayEnabled: Service Gateway is not"),
-        (json!({"aadMSIDataPlaneIdentityPath": "/x"}), "Path: the MSI data-plane file is not"),
         (json!({"clusterServiceSharedLoadBalancerHealthProbePort": 65536}), "Port: must be a port"),
         (json!({"aadClientSecret": "s", "aadClientId": "c"}), "tenantId: is required"),
         (json!({"useFederatedWorkloadIdentityExtension": true}), "TokenFile: is required"),
@@ -343,7 +342,7 @@ fn the_reference_page_and_the_parser_know_the_same_keys() {
     keys["auxiliaryTokenProvider"] = json!({});
     let notes = Notes::default();
     let entries = document::parse(file(keys).as_bytes(), &BTreeSet::new()).unwrap();
-    Config::from_entries(&entries, &|_| None, &notes, Location::Required).unwrap();
+    Config::from_entries(&entries, &|_| None, &notes, Required::GroupAndLocation).unwrap();
     let known: Vec<_> = notes.known.take().into_values().flatten().collect();
     for key in &known {
         assert!(page.contains(&format!("`{key}`")), "{key} is not documented");
@@ -353,4 +352,13 @@ fn the_reference_page_and_the_parser_know_the_same_keys() {
     for key in first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)) {
         assert!(known.contains(&key), "{key} is documented but not read");
     }
+}
+
+#[test]
+fn a_login_needs_no_resources_and_no_other_key_spoils_it() {
+    let file =
+        br#"{"UseManagedIdentityExtension": true, "loadBalancerSku": "service", "vmType": 3}"#;
+    assert!(Config::parse(file, &|_| None).is_err());
+    let Parsed { config, warnings } = Config::parse_login(file, &|_| None).unwrap();
+    assert!(matches!(config.credential, Some(Credential::Managed { .. })) && warnings.is_empty());
 }

@@ -217,13 +217,17 @@ impl Class {
         {
             return Err(reader.refuse("subscriptionID", "another subscription needs resourceGroup"));
         }
-        let network_access_policy = reader.network_access_policy()?.unwrap_or("DenyAll");
-        let disk_access = resource_id(reader, "diskAccessID")?;
-        if disk_access.is_some() != (network_access_policy == "AllowPrivate") {
-            let cause = "goes with networkAccessPolicy AllowPrivate, and only with that";
+        let (policy, mut disk_access) =
+            (reader.network_access_policy()?, resource_id(reader, "diskAccessID")?);
+        // Without a policy nothing may export the disk, and Azure Stack Hub is sent neither.
+        let is_private = policy == Some("AllowPrivate");
+        if policy.is_some() && !config.azure_stack && disk_access.is_some() != is_private {
+            let cause = "goes with networkAccessPolicy AllowPrivate, and with no other";
             return Err(reader.refuse("diskAccessID", cause));
         }
-        let sector_size = reader.choice("LogicalSectorSize", &["512", "4096"])?;
+        disk_access.take_if(|_| !is_private);
+        let network_access_policy = policy.unwrap_or("DenyAll");
+        let sector_size = reader.choice("LogicalSectorSize", &["512", "4096", "0"])?;
         let switches = ["true", "t", "1", "false", "f", "0"];
         let performance_plus = reader.choice_in_any_case("enablePerformancePlus", &switches)?;
 
@@ -236,7 +240,7 @@ impl Class {
             group,
             disk_name: reader.text("diskName")?.map(expand),
             tags: reader.tags(tags, expand)?,
-            sector_size: sector_size.and_then(|size| size.parse().ok()),
+            sector_size: sector_size.and_then(|size| size.parse().ok()).filter(|size| *size > 0),
             encryption: encryption(reader)?,
             network_access_policy,
             public_network_access: reader.public_network_access()?.unwrap_or("Disabled"),

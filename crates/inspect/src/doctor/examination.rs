@@ -138,6 +138,12 @@ fn describe(credential: Option<&Credential>) -> (String, &'static str) {
                 "Run this on a machine that has the identity, and check userAssignedIdentityID.",
             );
         }
+        Some(Credential::DataPlane(_)) => {
+            return (
+                "as a managed identity".into(),
+                "Check the file at aadMSIDataPlaneIdentityPath, whose certificate may have expired.",
+            );
+        }
         None => return (String::new(), "Set one of these keys."),
     };
     let (proof, remedy) = match application.proof {

@@ -27,9 +27,12 @@ pub struct Flags {
     /// Names and tags the cluster's resources in Azure
     #[arg(long, value_name = "NAME", default_value = "kubernetes", value_parser = NonEmptyStringValueParser::new())]
     pub cluster_name: String,
-    /// `*`, `NAME` or `-NAME`, from service, route, cloud-node, cloud-node-lifecycle and node-ipam
+    /// `*`, `NAME` or `-NAME`, from service, route, cloud-node, windows-node, cloud-node-lifecycle and node-ipam
     #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = selection::parse)]
     pub controllers: Vec<Choice>,
+    /// Let each controller write under its own ServiceAccount in kube-system
+    #[arg(long)]
+    pub use_service_account_credentials: bool,
     /// Replace the in-tree provider's security rules instead of reporting them
     #[arg(long)]
     pub migrate_legacy_rules: bool,

@@ -47,11 +47,6 @@ const GROUPS: &[Group] = &[
         with_value: &["kube-api-content-type"],
     },
     Group {
-        reason: "every controller uses the process's own credentials",
-        switches: &["use-service-account-credentials"],
-        with_value: &[],
-    },
-    Group {
         reason: "use --node-cidr-mask-size-ipv4 and --node-cidr-mask-size-ipv6",
         switches: &[],
         with_value: &["node-cidr-mask-size"],

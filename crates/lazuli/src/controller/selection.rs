@@ -5,6 +5,7 @@ pub enum Controller {
     Services,
     Routes,
     CloudNode,
+    WindowsNode,
     NodeLifecycle,
     NodeIpam,
 }
@@ -24,9 +25,10 @@ pub fn parse(entry: &str) -> Result<Choice, &'static str> {
         "node-route-controller" | "route" => Ok(Controller::Routes),
         "cloud-node-controller" | "cloud-node" => Ok(Controller::CloudNode),
         "cloud-node-lifecycle-controller" | "cloud-node-lifecycle" => Ok(Controller::NodeLifecycle),
+        "windows-node" => Ok(Controller::WindowsNode),
         "node-ipam" => Ok(Controller::NodeIpam),
         _ => Err(
-            "the controllers are service, route, cloud-node, cloud-node-lifecycle and node-ipam",
+            "the controllers are service, route, cloud-node, windows-node, cloud-node-lifecycle and node-ipam",
         ),
     };
     match entry {

@@ -20,6 +20,7 @@ impl Flags {
             reload: self.reloading.enable_dynamic_reloading,
             options: self.options()?,
             kube: self.kube.settings()?,
+            has_controller_accounts: self.use_service_account_credentials,
             election: self.election.leader_elect.then(|| self.election.settings()).transpose()?,
             https: (self.https.secure_port != 0).then(|| self.https.settings()).transpose()?,
         })
@@ -59,6 +60,7 @@ impl Nodes {
             services: on(Controller::Services),
             migrate_legacy_rules: false,
             cloud_node: on(Controller::CloudNode),
+            windows_node: on(Controller::WindowsNode),
             node_lifecycle: on(Controller::NodeLifecycle),
             routes: on(Controller::Routes) && nodes.configure_cloud_routes && may_route,
             node_ipam: on(Controller::NodeIpam) && nodes.allocate_node_cidrs,

@@ -10,17 +10,26 @@ use runtime::process::{Source, read_file};
 use tracing::{info, warn};
 
 use super::flags::Cloud;
+use super::tolerate;
 
 const USUAL_PATH: &str = "/etc/kubernetes/azure.json";
 const KEY: &str = "cloud-config";
 
-/// `None` if there is none, and the flags allow that.
-pub async fn load(flags: &Cloud, kube: Option<&kube::Client>) -> Result<Option<Config>> {
+/// `None` if there is none, and the flags allow that. A node goes on to the file if the Secret fails it.
+pub async fn load(
+    flags: &Cloud,
+    kube: Option<&kube::Client>,
+    is_node: bool,
+) -> Result<Option<(Config, Source)>> {
     let (namespace, name) = (&flags.cloud_config_secret_namespace, &flags.cloud_config_secret_name);
     let in_secret = match kube.filter(|_| !namespace.is_empty() && !name.is_empty()) {
-        Some(kube) => read_secret(Api::namespaced(kube.clone(), namespace), name)
-            .await
-            .with_context(|| format!("cannot read the Secret {namespace}/{name}"))?,
+        Some(kube) => {
+            let read = read_secret(Api::namespaced(kube.clone(), namespace), name);
+            let read = async {
+                read.await.with_context(|| format!("cannot read the Secret {namespace}/{name}"))
+            };
+            tolerate(is_node, read).await?
+        }
         None => None,
     };
     let named = std::env::var_os("AZURE_CREDENTIAL_FILE").filter(|path| !path.is_empty());
@@ -40,7 +49,7 @@ pub async fn load(flags: &Cloud, kube: Option<&kube::Client>) -> Result<Option<C
     info!("loaded {source}");
     config.vm_type = flags.vm_type.unwrap_or(config.vm_type);
     config.user_agent = user_agent(flags, config.user_agent.take());
-    Ok(Some(config))
+    Ok(Some((config, source)))
 }
 
 /// A failed read is an error, since the Secret may exist and differ from the file.

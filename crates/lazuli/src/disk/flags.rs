@@ -1,6 +1,5 @@
 //! The flags of azuredisk-csi-driver. As in Go, an empty string means that a flag is not set.
 
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -176,16 +175,6 @@ fn vm_type(text: &str) -> Result<VmTypeOverride, &'static str> {
     }
 }
 
-/// Go's `flag` takes one dash as well as two.
-pub fn with_two_dashes(argument: OsString) -> OsString {
-    match argument.to_str().and_then(|text| text.strip_prefix('-')) {
-        Some(flag) if flag != "h" && flag.starts_with(|c: char| c.is_ascii_lowercase()) => {
-            format!("--{flag}").into()
-        }
-        _ => argument,
-    }
-}
-
 impl Controller {
     pub fn options(&self, driver_name: &str) -> disks_csi::controller::Options {
         let seconds =
@@ -250,7 +239,7 @@ mod tests {
     use super::*;
 
     fn parse(line: &str) -> Result<Flags, clap::Error> {
-        let arguments = line.split_whitespace().map(|word| with_two_dashes(word.into()));
+        let arguments = line.split_whitespace().map(|word| values::with_two_dashes(word.into()));
         Flags::try_parse_from(["azurediskplugin".into()].into_iter().chain(arguments))
     }
 

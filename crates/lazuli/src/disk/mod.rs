@@ -6,57 +6,58 @@ mod ignored;
 mod metrics;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use azure::Config;
 use disks_csi::node::{self, DiskLimit, Node, Sources};
 use disks_csi::{Controller, Server};
 use prometheus_client::registry::Registry;
-use runtime::process::kube_client;
+use runtime::process::{kube_client, vitals};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::warn;
 
-pub use self::flags::{Controller as ControllerFlags, Flags, with_two_dashes};
+pub use self::flags::{Controller as ControllerFlags, Flags};
 use crate::controller::announce;
 
 /// The sidecars make hundreds of calls at once, and each exchange in flight takes a TLS connection.
 const EXCHANGES_AT_ONCE: usize = 32;
 
+/// How long each optional step of the start may take.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Only the pre-stop hook ends by itself.
 pub async fn run(flags: Flags) -> Result<()> {
+    let node_options = flags.node_options();
+    let is_node = node_options.is_some() || flags.node.pre_stop_hook;
+    let kube = async { kube_client(&flags.kube()).await.map(Some) };
+    let kube = tolerate(is_node || flags.kubeconfig.is_empty(), kube).await?;
     if flags.node.pre_stop_hook {
         let name = std::env::var("KUBE_NODE_NAME").unwrap_or_default();
         ensure!(!name.is_empty(), "--pre-stop-hook needs KUBE_NODE_NAME");
-        return Ok(
-            node::pre_stop(kube_client(&flags.kube()).await?, &name, &flags.drivername).await?
-        );
+        let Some(kube) = kube else { return Ok(()) };
+        return Ok(node::pre_stop(kube, &name, &flags.drivername).await?);
     }
     announce(&flags.ignored, &[]);
-    let kube = match kube_client(&flags.kube()).await {
-        Err(error) if flags.kubeconfig.is_empty() => {
-            warn!("running without Kubernetes: {error:#}");
-            None
-        }
-        client => Some(client?),
-    };
 
     let (mut registry, arm_metrics, metrics) =
         (Registry::default(), arm::Metrics::default(), disks_csi::Metrics::default());
     arm_metrics.register(&mut registry);
     metrics.register(&mut registry);
-    let node_options = flags.node_options();
-    // A node mounts disks without Azure, so nothing about Azure may stop it.
-    let needs_azure = node_options.is_none() || !flags.cloud.allow_empty_cloud_config;
-    let config =
-        tolerate(cloud::load(&flags.cloud, kube.as_ref()).await, needs_azure)?.map(Arc::new);
-    let arm = match &config {
-        Some(config) => {
-            let client = connect(config, arm_metrics).await.context("cannot reach Azure");
-            tolerate(client.map(Some), needs_azure)?
-        }
-        None => None,
+    vitals::register(&mut registry);
+    let loaded = cloud::load(&flags.cloud, kube.as_ref(), is_node).await;
+    let loaded = tolerate(is_node, async { loaded }).await?;
+    let (config, source) = loaded.map(|(config, source)| (Arc::new(config), source)).unzip();
+    let connecting = async {
+        let Some((config, source)) = config.as_ref().zip(source) else { return Ok(None) };
+        let credentials = source.credentials(kube.clone(), Config::parse_login);
+        connect(config, credentials, arm_metrics).await.map(Some).context("cannot reach Azure")
     };
-    let azure = arm.zip(config.clone());
+    let azure = tolerate(is_node, connecting).await?.zip(config.clone());
+    let controller = (azure.clone()).map(|(arm, config)| {
+        Controller::new(arm, config, kube.clone(), flags.controller_options())
+    });
 
     let node = match node_options {
         Some(options) => {
@@ -68,25 +69,28 @@ pub async fn run(flags: Flags) -> Result<()> {
                 ));
             }
             let sources = Sources {
-                metadata: metadata(&flags, config.as_deref())?,
-                kubernetes: kube.clone(),
-                disk_limit: azure.clone().map(|(arm, config)| disk_limit(arm, config)),
+                metadata: tolerate(true, async { metadata(&flags, config.as_deref()) }).await?,
+                kubernetes: kube,
+                controller: controller.clone(),
+                disk_limit: azure.map(|(arm, config)| disk_limit(arm, config)),
             };
             Some(Node::new(options, sources))
         }
         None => None,
     };
-    let controller =
-        azure.map(|(arm, config)| Controller::new(arm, config, kube, flags.controller_options()));
     let server = Server { driver_name: flags.drivername.clone(), controller, node, metrics };
     tokio::select! {
         biased;
-        ended = metrics::serve(&flags.metrics_address, registry) => ended,
+        ended = metrics::serve(&flags.metrics_address, registry, is_node) => ended,
         Err(error) = server.serve(&flags.endpoint) => Err(error).with_context(|| format!("--endpoint {}", flags.endpoint)),
     }
 }
 
-async fn connect(config: &Config, metrics: arm::Metrics) -> arm::Result<arm::Client> {
+async fn connect(
+    config: &Config,
+    credentials: arm::CredentialSource,
+    metrics: arm::Metrics,
+) -> arm::Result<arm::Client> {
     let shared = Arc::new((arm::HttpTransport::new()?, Semaphore::new(EXCHANGES_AT_ONCE)));
     let transport = move |request| {
         let shared = shared.clone();
@@ -96,19 +100,25 @@ async fn connect(config: &Config, metrics: arm::Metrics) -> arm::Result<arm::Cli
             arm::Transport::send(network, request).await
         }
     };
-    let options =
-        arm::Options { metrics, transport: Some(Arc::new(transport)), ..Default::default() };
+    let options = arm::Options {
+        metrics,
+        transport: Some(Arc::new(transport)),
+        credential_source: Some(credentials),
+        ..Default::default()
+    };
     arm::Client::connect(config, options).await
 }
 
-fn tolerate<T>(result: Result<Option<T>>, is_needed: bool) -> Result<Option<T>> {
-    match result {
-        Err(error) if !is_needed => {
-            warn!("going on without Azure: {error:#}");
-            Ok(None)
-        }
-        result => result,
+/// A node mounts disks without Azure or Kubernetes, so neither may stop it or keep it waiting.
+async fn tolerate<T>(
+    is_optional: bool,
+    step: impl Future<Output = Result<Option<T>>>,
+) -> Result<Option<T>> {
+    if !is_optional {
+        return step.await;
     }
+    let result = timeout(PATIENCE, step).await.unwrap_or_else(|late| Err(late.into()));
+    Ok(result.inspect_err(|error| warn!("going on without this: {error:#}")).unwrap_or_default())
 }
 
 fn metadata(flags: &Flags, config: Option<&Config>) -> Result<Option<arm::Metadata>> {

@@ -134,3 +134,79 @@ async fn under_upstreams_name_a_node_needs_no_configuration_and_a_secret_comes_f
     );
     Ok(())
 }
+
+async fn node_info(world: &World, flags: &[&str]) -> anyhow::Result<(i64, String)> {
+    let flags = [&["--nodeid=pool000001", "--allow-empty-cloud-config=false"], flags].concat();
+    let node = world.start_disk_driver(Path::new(LAZULI), &flags).await?;
+    let info = NodeClient::new(node.channel.clone()).node_get_info(NodeGetInfoRequest {}).await?;
+    let NodeGetInfoResponse { max_volumes_per_node, accessible_topology, .. } = info.into_inner();
+    let zone = accessible_topology.and_then(|it| it.segments.into_values().max());
+    Ok((max_volumes_per_node, zone.unwrap_or_default()))
+}
+
+const MACHINE: &str = "virtualMachineScaleSets/pool/virtualMachines/1";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_asks_arm_without_metadata_and_counts_the_machines_own_disks() -> anyhow::Result<()>
+{
+    let world = World::start().await?;
+    let no_kubernetes = "--kubeconfig=/absent";
+    assert_eq!(node_info(&world, &[no_kubernetes]).await?, (8, "eastus-2".into()));
+    assert!(world.sim.calls().iter().all(|call| call.kind != sim::CallKind::Metadata));
+
+    world.sim.edit(&sim::cluster::compute_id(MACHINE), |vm| {
+        vm["properties"]["storageProfile"]["dataDisks"] =
+            json!([{"lun": 0, "name": "etcd", "createOption": "Empty", "diskSizeGB": 16}])
+    });
+    let metadata = format!("--instance-metadata-endpoint={}", world.server.imds_url("pool000001"));
+    for flags in [&[][..], &[no_kubernetes], &[&metadata], &["--reserved-data-disk-slot-num=1"]] {
+        assert_eq!(node_info(&world, flags).await?.0, 7, "{flags:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_starts_and_knows_its_limit_whatever_else_is_broken() -> anyhow::Result<()> {
+    let world = World::start().await?;
+    let taken = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let metadata = format!("--instance-metadata-endpoint={}", world.server.imds_url("pool000001"));
+    let no_credential = json!({"aadClientSecret": ""});
+    for (size, limit, keys, flag) in [
+        ("Standard_NC4as_T4_v3", 8, no_credential.clone(), "--v=2".to_owned()),
+        ("Standard_M64s", 64, no_credential, format!("--metrics-address={}", taken.local_addr()?)),
+        (
+            "Standard_E8-4ds_v5",
+            32,
+            json!({"aadClientSecret": "", "aadClientCertPath": "/absent"}),
+            "--metrics-address=nonsense".into(),
+        ),
+        (
+            "Standard_M64s",
+            64,
+            json!({"resourceManagerEndpoint": "https://127.0.0.1:1"}),
+            format!("--kubeconfig={}", world.ca_file().display()),
+        ),
+        ("Standard_M64s", 64, json!({"loadBalancerSku": "gold"}), "--v=2".into()),
+    ] {
+        world.sim.edit(&sim::cluster::compute_id(MACHINE), |vm| {
+            vm["sku"]["name"] = json!(size);
+            vm["properties"]["hardwareProfile"]["vmSize"] = json!(size);
+        });
+        world.edit_cloud_config(|config| {
+            keys.as_object().into_iter().flatten().for_each(|(key, it)| config[key] = it.clone())
+        })?;
+        assert_eq!(node_info(&world, &[&metadata, &flag]).await?.0, limit, "{keys} {flag}");
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rotated_client_secret_needs_no_restart() -> anyhow::Result<()> {
+    let world = World::start().await?;
+    let driver = world.start_disk_driver(Path::new(LAZULI), &[]).await?;
+    let mut client = ControllerClient::new(driver.channel.clone());
+    client.create_volume(creating("pvc-1")).await?;
+    world.rotate_client_secret()?;
+    client.create_volume(creating("pvc-2")).await?;
+    Ok(())
+}

@@ -334,3 +334,50 @@ async fn without_instance_metadata_the_node_command_frees_an_unmanaged_node() ->
     assert!(node["spec"]["providerID"].is_null());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_windows_node_needs_no_agent_and_the_controller_no_restart_for_a_new_secret() -> Result<()>
+{
+    let cluster = Cluster::new().scale_set("pool", 1).scale_set("win", 1);
+    let world = world_of(&cluster).await?;
+    let _controller = from_chart(&world, &[])?.start().await?;
+    world.rotate_client_secret()?;
+    for (mut node, system) in cluster.joining_nodes().into_iter().zip(["linux", "windows"]) {
+        node["metadata"]["labels"] = json!({"kubernetes.io/os": system});
+        world.api.apply_node(node).await?;
+    }
+    let node =
+        world.api.wait_for_node("win000000", |it| is_routed(it) && taints(it).is_empty()).await?;
+    assert_eq!(node["spec"]["providerID"], cluster.nodes()[1]["spec"]["providerID"]);
+    assert_eq!(node["metadata"]["labels"]["node.kubernetes.io/instance-type"], "Standard_D4s_v5");
+    assert_eq!(addresses(&node)[1..], addresses(&cluster.nodes()[1]));
+    world.api.apply_service(load_balancer("web", 80)).await?;
+    wait_for_azure(&world, "loadBalancers/kubernetes", "win/virtualMachines/0", true).await?;
+    // A Linux Node is left to its agent.
+    assert_eq!(taints(&world.api.node("pool000000").await?), ["uninitialized:NoSchedule"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn told_to_ask_arm_the_node_command_outlasts_a_missing_credential() -> Result<()> {
+    let cluster = Cluster::new().availability_set("set", 2);
+    let world = world_of(&cluster).await?;
+    let rights = world.api.chart_kubeconfig("node").await?;
+    for (node, has_metadata) in cluster.joining_nodes().into_iter().zip([true, false]) {
+        let name = node["metadata"]["name"].as_str().context("no name")?.to_owned();
+        world.api.apply_node(node).await?;
+        world.edit_cloud_config(|config| {
+            config["aadClientSecret"] = json!("");
+            config["useInstanceMetadata"] = json!(has_metadata);
+        })?;
+        let mut command = Command::new(LAZULI);
+        command.args(["node", "--use-instance-metadata=false", "--cloud-config"]);
+        let mut agent = world.spawn_node(command.arg(world.cloud_config()), &name, &rights)?;
+        if !has_metadata {
+            agent.wait_for_log("credential").await?;
+            world.edit_cloud_config(|_| {})?;
+        }
+        world.api.wait_for_node(&name, |it| taints(it).is_empty()).await?;
+    }
+    Ok(())
+}

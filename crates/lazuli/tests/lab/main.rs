@@ -3,6 +3,7 @@
 //! Those that are ignored take minutes, or need programs from elsewhere. `docs/lab.md` says how to run them.
 
 mod client;
+mod companions;
 mod explain;
 mod plane;
 mod rig;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use sim::cluster::network_id;
 
 use crate::client::{Client, Reply};
+use crate::companions;
 use crate::rig::{Rig, can_run, eventually};
 
 /// What a kubelet or kube-proxy would change, and where a link or a route would show.
@@ -35,6 +36,8 @@ async fn clients_reach_pods_as_services_say_and_a_kill_leaves_nothing() -> Resul
     let before = host();
     Rig::run(&["--nodes=2"], async |rig| {
         services_admit_whom_they_name(rig).await?;
+        companions::a_kubelet_logs_in_to_a_registry(rig).await?;
+        companions::probes_pass_through_the_proxy(rig).await?;
         pods_need_the_routes(rig).await?;
         // `nf_conntrack_max` appears only once the kernel has loaded its module.
         let kept = before.iter().zip(host()).all(|(old, new)| old.is_none() || *old == new);

@@ -23,7 +23,11 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 pub fn settings(options: &Options, config: Arc<azure::Config>) -> Option<Settings> {
     options.manages_nodes().then(|| Settings {
         config,
-        initialise: options.cloud_node.then_some(Style { wait_routes: false, beta_labels: true }),
+        initialise: (options.cloud_node || options.windows_node).then_some(Style {
+            wait_routes: false,
+            beta_labels: true,
+            windows_only: !options.cloud_node,
+        }),
         lifecycle: options.node_lifecycle,
         routes: options.routes.then(|| options.cluster_cidrs.clone()),
         ranges: options.node_ipam.then(|| RangeSettings {
@@ -39,21 +43,22 @@ pub fn settings(options: &Options, config: Arc<azure::Config>) -> Option<Setting
 /// Runs the enabled Node controllers until the future is dropped.
 pub async fn run(context: Context, policy: Policy, updates: UnboundedReceiver<NodeChange>) {
     let ledger = context.options.routes.then(|| LedgerLeases::NODES.store(&context.leases));
-    let Context { kube, arm, config, options, metrics, ready, .. } = context;
+    let Context { accounts, arm, config, options, metrics, ready, .. } = context;
     let Some(settings) = settings(&options, config) else { return };
     let periods = Periods {
         routes: options.route_period,
         lifecycle: options.node_monitor_period,
         addresses: options.node_status_period,
     };
-    let (events, event_writer) = Events::new(kube.clone(), "cloud-node-controller");
+    let (events, event_writer) = Events::new(accounts.nodes.clone(), "cloud-node-controller");
     let reconciler = Reconciler::new(settings, periods, arm, metrics).with_policy(policy);
     let store = NodeStore::new(updates, options.node_selector.is_some());
+    let editor = Editor::new(accounts.nodes, Some(events)).routing_as(accounts.routes);
     // With the Service controller on, that one says when the process is ready.
     let ready = (!options.services).then_some(&*ready);
     tokio::select! {
         () = event_writer => {}
-        () = serve(reconciler, store, Editor::new(kube, Some(events)), ledger, ready) => {}
+        () = serve(reconciler, store, editor, ledger, ready) => {}
     }
 }
 

@@ -29,6 +29,8 @@ const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 
 pub struct Editor {
     api: Api<Node>,
+    /// It makes the edits that only tell of a route.
+    routes_api: Api<Node>,
     /// `None` for a process without the right to write Events.
     events: Option<Events>,
     attempts: BTreeMap<String, Attempt>,
@@ -63,13 +65,18 @@ struct Job {
 impl Editor {
     pub fn new(client: Client, events: Option<Events>) -> Self {
         Self {
-            api: Api::all(client),
+            api: Api::all(client.clone()),
+            routes_api: Api::all(client),
             events,
             attempts: BTreeMap::new(),
             warned: BTreeMap::new(),
             tasks: JoinSet::new(),
             turns: Arc::new(Semaphore::new(EDITS_AT_ONCE)),
         }
+    }
+
+    pub fn routing_as(self, client: Client) -> Self {
+        Self { routes_api: Api::all(client), ..self }
     }
 
     /// `plan` must be that of the store as it is now.
@@ -86,7 +93,9 @@ impl Editor {
             self.attempts.insert(uid.clone(), Attempt { state: State::Sending, failures });
             let (name, versions) = (host.name.clone(), vec![version.to_owned()]);
             let mut job = Job { uid: uid.clone(), name, edit: edit.clone(), versions };
-            let (api, turns) = (self.api.clone(), self.turns.clone());
+            let is_of_routes = *edit == Edit { network: edit.network, ..Edit::default() };
+            let api = if is_of_routes { &self.routes_api } else { &self.api };
+            let (api, turns) = (api.clone(), self.turns.clone());
             self.tasks.spawn(async move {
                 let _turn = turns.acquire().await;
                 let result = job.run(&api).await;

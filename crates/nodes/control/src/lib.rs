@@ -3,6 +3,7 @@
 mod controller;
 mod editor;
 mod metadata;
+pub mod probe_proxy;
 pub mod process;
 mod reconciler;
 mod store;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use azure::Config;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::runtime::watcher;
@@ -13,13 +14,17 @@ pub use nodes_plan::Style;
 use tokio::sync::mpsc::unbounded_channel;
 use tracing::{info, warn};
 
-use runtime::process::{Cloud, HttpsSettings, KubeSettings, Readiness, from_file, run_unelected};
+use runtime::process::{
+    Cloud, HttpsSettings, KubeSettings, Readiness, Source, from_file, run_unelected,
+};
 use runtime::watch::watch;
 
 use crate::editor::Editor;
 use crate::reconciler::{Periods, Reconciler};
 use crate::store::{NodeChange, NodeStore, VersionedHost};
 use crate::{controller, metadata};
+
+const RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -40,6 +45,36 @@ pub enum Origin {
     Metadata(String),
     /// Azure Resource Manager, with this `azure.json`.
     Arm(PathBuf),
+}
+
+enum Informant {
+    Metadata(String),
+    Arm(Cloud),
+    Nobody,
+}
+
+impl Informant {
+    /// Only a file that is missing or malformed stops the start. Whatever else keeps ARM away may be mended.
+    async fn of(origin: Origin) -> Result<Self> {
+        let path = match origin {
+            Origin::Metadata(endpoint) => return Ok(Self::Metadata(endpoint)),
+            Origin::Arm(path) => path,
+        };
+        loop {
+            let error = match from_file(path.clone()).await {
+                Ok(cloud) => return Ok(cloud.map_or(Self::Nobody, Self::Arm)),
+                Err(error) => error,
+            };
+            let source = Source::File(path.clone());
+            let login = source.parse_with(source.read(None).await, Config::parse_login)?.config;
+            if login.use_instance_metadata {
+                warn!("asking instance metadata, as useInstanceMetadata allows: {error:#}");
+                return Ok(Self::Metadata(login.instance_metadata_endpoint));
+            }
+            warn!("cannot ask Azure Resource Manager yet: {error:#}");
+            tokio::time::sleep(RETRY).await;
+        }
+    }
 }
 
 /// Runs until the start fails. Dropping the future stops everything.
@@ -69,19 +104,19 @@ async fn work(
     );
     let (mut store, editor) = (NodeStore::new(updates, false), Editor::new(client, None));
     let working = async {
-        match origin {
-            Origin::Metadata(endpoint) => {
+        match Informant::of(origin).await? {
+            Informant::Metadata(endpoint) => {
                 let metadata = arm::Metadata::new(&endpoint)?;
                 store.synced().await;
                 readiness.reset(true);
                 metadata::serve(metadata, period, style, store, editor).await;
             }
-            Origin::Arm(path) => {
-                let Some(Cloud { config, arm }) = from_file(path).await? else {
-                    warn!("disableCloudProvider is set: nothing runs");
-                    readiness.reset(true);
-                    return pending().await;
-                };
+            Informant::Nobody => {
+                warn!("disableCloudProvider is set: nothing runs");
+                readiness.reset(true);
+                return pending().await;
+            }
+            Informant::Arm(Cloud { config, arm }) => {
                 let settings = nodes_plan::Settings {
                     config,
                     initialise: Some(style),

@@ -36,6 +36,7 @@ pub struct Host {
     pub(crate) system_uuid: SystemUuid,
     pub(crate) is_managed: bool,
     pub(crate) is_deleting: bool,
+    pub(crate) is_windows: bool,
     /// Its machine's resource group, if a label names one.
     pub(crate) group: Option<Name>,
     pub(crate) taints: Vec<Taint>,
@@ -65,7 +66,6 @@ impl Host {
         let condition = |kind: &str| {
             status?.conditions.iter().flatten().find(|condition| condition.type_ == kind)
         };
-        let provider = spec.and_then(|spec| spec.provider_id.as_deref());
         let ranges = spec.and_then(|spec| spec.pod_cidrs.as_ref()).filter(|it| !it.is_empty());
         let annotation = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();
         Self {
@@ -75,10 +75,11 @@ impl Host {
             pod_ranges: ranges
                 .map(|ranges| ranges.iter().filter_map(|it| parse_range(it)).collect()),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
-            provider: Provider::parse(provider.unwrap_or_default()),
+            provider: Provider::of(node),
             system_uuid: SystemUuid::of(node),
             is_managed: !label(MANAGED_LABEL).is_some_and(|it| it.eq_ignore_ascii_case("false")),
             is_deleting: metadata.deletion_timestamp.is_some(),
+            is_windows: label("kubernetes.io/os").is_some_and(|it| it == "windows"),
             group: label(GROUP_LABEL).filter(|it| !it.is_empty()).map(|it| it.as_str().into()),
             taints: spec.and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             shutdown_record: annotation(SHUTDOWN_RECORD),

@@ -24,6 +24,8 @@ pub struct Style {
     /// A new Node's network is unavailable until its routes exist.
     pub wait_routes: bool,
     pub beta_labels: bool,
+    /// The other Nodes are left to the agents on them.
+    pub windows_only: bool,
 }
 
 /// What is set once, when a Node is initialised. What is not known is empty.

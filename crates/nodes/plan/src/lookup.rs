@@ -144,7 +144,7 @@ pub(crate) fn instance_view_scope(vm: &Vm) -> Scope {
 }
 
 pub(crate) fn identify(round: &mut Round, style: Style, plan: &mut Plan) {
-    for host in round.hosts {
+    for host in round.hosts.iter().filter(|it| it.is_windows || !style.windows_only) {
         let is_new = host.is_uninitialised();
         if !host.is_managed {
             if is_new {

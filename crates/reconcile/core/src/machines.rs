@@ -35,7 +35,8 @@ impl<'a> View<'a> {
     pub fn find_machine(&mut self, host_name: &str, uuid: &SystemUuid) -> Step<Option<ResourceId>> {
         let found = self.namesakes(&self.config.group, host_name, uuid)?;
         Ok(match (found.choose(host_name, uuid), &found.instances[..]) {
-            (Ok(Some(id)), _) | (Ok(None), [id]) => Some(id.clone()),
+            (Ok(Some(id)), _) => Some(id.clone()),
+            (Ok(None), [id]) if found.machines.is_empty() => Some(id.clone()),
             _ => None,
         })
     }

@@ -1,15 +1,21 @@
-//! Which machine a Node without a provider ID is, when a name can stand for several.
+//! Which machine a Node without an Azure provider ID is, when a name can stand for several.
 
 use azure::model::ScaleSet;
 use azure::{ResourceId, Unreadable};
 use k8s_openapi::api::core::v1::Node;
+
+use crate::provider::Provider;
 
 /// The base-36 digits that follow a scale set's prefix in an instance's host name.
 const INSTANCE_DIGITS: usize = 6;
 
 /// What ties a Node to a machine without a provider ID.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SystemUuid(Option<u128>);
+pub struct SystemUuid {
+    uuid: Option<u128>,
+    /// A Node with another provider's ID may be no Azure machine, so a name cannot outweigh its UUID.
+    must_match: bool,
+}
 
 /// All that goes by one name in a resource group.
 #[derive(Debug, Default)]
@@ -24,12 +30,15 @@ pub struct Namesakes {
 impl SystemUuid {
     pub fn of(node: &Node) -> Self {
         let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-        Self(info.and_then(|info| parse_uuid(&info.system_uuid)))
+        Self {
+            uuid: info.and_then(|info| parse_uuid(&info.system_uuid)),
+            must_match: Provider::of(node) == Provider::Other,
+        }
     }
 
     /// `None` unless both are known. Some firmware shows the first three fields byte-swapped.
     fn matches(&self, vm_id: Option<&str>) -> Option<bool> {
-        let (own, theirs) = (self.0?, parse_uuid(vm_id?)?);
+        let (own, theirs) = (self.uuid?, parse_uuid(vm_id?)?);
         let mut swapped = theirs.to_be_bytes();
         [0..4, 4..6, 6..8].into_iter().for_each(|field| swapped[field].reverse());
         Some(own == theirs || own.to_be_bytes() == swapped)
@@ -69,6 +78,7 @@ impl Namesakes {
             (Some(id), _) => return Ok(Some(id)),
             _ if !self.unreadable.is_empty() => {}
             (None, []) => return Ok(None),
+            _ if uuid.must_match && self.are_all_others(uuid) => return Ok(None),
             // Where two sets share a prefix, the Node's own instance may be the one that is gone.
             (None, [(id, _)]) if self.instances.len() < 2 || !self.instances.contains(id) => {
                 return Ok(Some(id));

@@ -1,6 +1,7 @@
 //! What a Node says of its machine.
 
 use azure::{Kind, ResourceId};
+use k8s_openapi::api::core::v1::Node;
 
 /// With the value `false`, the Node is no machine of the cluster's.
 pub const MANAGED_LABEL: &str = "kubernetes.azure.com/managed";
@@ -13,10 +14,15 @@ pub enum Provider {
     Azure(ResourceId),
     /// Not initialised yet: the machine is found by name.
     Unset,
+    /// Such as k3s gives. The machine is found by name too, and its absence proves nothing.
     Other,
 }
 
 impl Provider {
+    pub fn of(node: &Node) -> Self {
+        Self::parse(node.spec.as_ref().and_then(|it| it.provider_id.as_deref()).unwrap_or_default())
+    }
+
     pub fn parse(text: &str) -> Self {
         if text.is_empty() {
             return Self::Unset;

@@ -19,7 +19,6 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use self::shard::Shard;
-use crate::context::Context;
 
 const LONGEST_LOAD: Duration = Duration::from_secs(5);
 const TRIES_TO_LOAD: u32 = 5;
@@ -65,11 +64,6 @@ pub enum Failure {
 }
 
 impl LeaseStore {
-    /// The Leases are `{prefix}-0` to `{prefix}-{shards - 1}`, beside the leader's.
-    pub fn new(context: &Context, prefix: &str, shards: usize) -> Self {
-        Self::on(context.leases.clone(), prefix, shards)
-    }
-
     pub fn on(api: Api<Lease>, prefix: &str, shards: usize) -> Self {
         let shard = |number| (Shard::new(format!("{prefix}-{number}")), Pause::default());
         let shards = (0..shards.max(1)).map(shard).collect();

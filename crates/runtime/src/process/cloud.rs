@@ -35,13 +35,14 @@ pub fn check_file(source: &Source) -> Result<()> {
 
 /// Reads a file once, for a process that neither reloads nor takes part in an election.
 pub async fn from_file(path: PathBuf) -> Result<Option<Cloud>> {
-    let version = source::read_file(&path);
-    let config = Source::File(path).load(version)?;
+    let (version, source) = (source::read_file(&path), Source::File(path));
+    let config = source.load(version)?;
     if config.disabled {
         return Ok(None);
     }
-    let arm = arm::Client::connect(&config, arm::Options::default()).await?;
-    Ok(Some(Cloud { config: Arc::new(config), arm }))
+    let credential_source = Some(source.credentials(None, Config::parse_login));
+    let options = arm::Options { credential_source, ..Default::default() };
+    Ok(Some(Cloud { arm: arm::Client::connect(&config, options).await?, config: Arc::new(config) }))
 }
 
 /// One of several load balancers has to be the cluster's own.
@@ -127,7 +128,10 @@ impl Loader {
         let mut cloud = None;
         if !config.disabled {
             let gate = self.gate.clone();
+            // A Secret is only ever used with reloading, which brings a new client.
+            let file = Some(&self.source).filter(|it| matches!(it, Source::File(_)));
             let options = arm::Options {
+                credential_source: file.map(|it| it.credentials(None, Config::parse_login)),
                 metrics: self.metrics.clone(),
                 write_gate: Some(Arc::new(move || gate.is_open())),
                 ..Default::default()

@@ -18,6 +18,8 @@ use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::{debug, warn};
 
+use super::vitals::count_request;
+
 /// The time for a whole reply, by how many attempts went unanswered before. The last outlasts the API server's own 60 s.
 const DEADLINES: [Duration; 3] =
     [Duration::from_secs(10), Duration::from_secs(30), Duration::from_secs(65)];
@@ -38,20 +40,28 @@ type Reply = Response<UnsyncBoxBody<Bytes, kube::Error>>;
 pub struct Connection {
     open: Arc<dyn Fn() -> kube::Result<Client> + Send + Sync>,
     pool: Arc<Mutex<Arc<Client>>>,
+    /// The server's name and port, for the metrics.
+    host: Arc<str>,
 }
 
 impl Connection {
     pub fn new(mut config: Config) -> Result<Self> {
         // The retries of `kube` can last for hours, and would pass neither the rate limit nor the leader's check.
         config.default_retry = false;
-        Self::opened_by(move || config.clone().try_into())
-            .context("cannot set up the Kubernetes client")
+        let host = config.cluster_url.authority().map_or("", |it| it.as_str());
+        let host = host.rsplit('@').next().unwrap_or_default().into();
+        let opened = Self::opened_by(move || config.clone().try_into());
+        Ok(Self { host, ..opened.context("cannot set up the Kubernetes client")? })
     }
 
     pub(super) fn opened_by(
         open: impl Fn() -> kube::Result<Client> + Send + Sync + 'static,
     ) -> kube::Result<Self> {
-        Ok(Self { pool: Arc::new(Mutex::new(Arc::new(open()?))), open: Arc::new(open) })
+        Ok(Self {
+            pool: Arc::new(Mutex::new(Arc::new(open()?))),
+            open: Arc::new(open),
+            host: "".into(),
+        })
     }
 
     pub fn default_namespace(&self) -> String {
@@ -73,6 +83,7 @@ impl Connection {
             admit().await?;
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
             let result = self.attempt(request, retries.deadline()).await;
+            count_request(&self.host, &head.method, result.as_ref().ok().map(Response::status));
             let Some(pause) = retries.pause_after(result.as_ref().ok()) else { return result };
             debug!(method = %head.method, path = head.uri.path(), ?pause, "repeating a request");
             sleep(pause).await;

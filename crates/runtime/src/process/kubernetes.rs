@@ -30,6 +30,17 @@ pub struct KubeSettings {
 }
 
 pub async fn connect(settings: &KubeSettings) -> Result<Connection> {
+    open(config(settings).await?)
+}
+
+/// A connection that shows no credential, not even a client certificate.
+pub async fn connect_anonymously(settings: &KubeSettings) -> Result<Connection> {
+    let mut config = config(settings).await?;
+    config.auth_info = Default::default();
+    open(config)
+}
+
+async fn config(settings: &KubeSettings) -> Result<Config> {
     let mut config = match (&settings.kubeconfig, &settings.master) {
         (Some(path), _) => {
             from_file(path).await.with_context(|| format!("--kubeconfig {}", path.display()))?
@@ -41,7 +52,7 @@ pub async fn connect(settings: &KubeSettings) -> Result<Connection> {
     if let Some(master) = &settings.master {
         config.cluster_url = master.clone();
     }
-    open(config)
+    Ok(config)
 }
 
 /// A client that sends nothing but GET.

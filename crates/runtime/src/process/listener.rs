@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
@@ -21,6 +23,24 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
 
 /// Beyond this the oldest connection is closed.
 const MOST_CONNECTIONS: usize = 128;
+
+/// As in Go, either unspecified address means every address of both families.
+pub fn listen(address: SocketAddr, share_port: bool) -> io::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_reuseport(share_port)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    };
+    if address.ip().is_unspecified() {
+        let port = address.port();
+        bind((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))
+    } else {
+        bind(address)
+    }
+}
 
 /// Runs `converse` for each connection, as a task of its own.
 pub async fn serve<Conversation: Future<Output = Result<()>> + Send + 'static>(

@@ -1,5 +1,7 @@
 //! From the text of `azure.json` to a configuration, for every command.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Error, Result};
 use azure::config::{ConfigError, Env};
 use azure::{Config, Parsed};
@@ -21,6 +23,23 @@ impl Source {
     ) -> Result<Parsed> {
         let parsed = version.map_err(Error::msg).and_then(|text| Ok(parser(&text, &environment)?));
         parsed.with_context(|| format!("cannot use {self}"))
+    }
+
+    /// Reads the credential anew for each login. A Secret needs `client`.
+    pub fn credentials(
+        &self,
+        client: Option<kube::Client>,
+        parser: fn(&[u8], Env<'_>) -> Result<Parsed, ConfigError>,
+    ) -> arm::CredentialSource {
+        let source = self.clone();
+        Arc::new(move || {
+            let (source, client) = (source.clone(), client.clone());
+            Box::pin(async move {
+                let parsed = source.parse_with(source.read(client).await, parser);
+                let unread = |error: &Error| warn!("logging in as at the start: {error:#}");
+                parsed.inspect_err(unread).ok()?.config.credential
+            })
+        })
     }
 
     /// [`Source::parse`] for a process that logs the warnings.

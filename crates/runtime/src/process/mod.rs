@@ -1,18 +1,20 @@
 //! The process around the controllers: configuration, leader election and the HTTPS endpoints.
 
+mod accounts;
 mod cloud;
 mod connection;
 mod election;
 mod gate;
 mod https;
 mod kubernetes;
-mod listener;
+pub mod listener;
 mod load;
 mod pace;
 mod pinned;
 mod readiness;
 mod source;
 mod unelected;
+pub mod vitals;
 pub mod watchdog;
 
 use std::convert::Infallible;
@@ -24,6 +26,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+pub use self::accounts::Accounts;
 pub use self::cloud::{Cloud, check_cluster_name, from_file};
 pub use self::election::ElectionSettings;
 pub use self::https::{Certificate, HttpsSettings, serve_plain_metrics};
@@ -50,6 +53,8 @@ pub struct Settings {
     /// Whether a changed configuration restarts the controllers.
     pub reload: bool,
     pub kube: KubeSettings,
+    /// Whether each controller writes under a ServiceAccount of its own.
+    pub has_controller_accounts: bool,
     pub election: Option<ElectionSettings>,
     pub https: Option<HttpsSettings>,
 }
@@ -93,6 +98,7 @@ async fn host(
 
     let metrics = Metrics::default();
     metrics.register(&mut registry);
+    vitals::register(&mut registry);
     let arm_metrics = arm::Metrics::default();
     arm_metrics.register(&mut registry);
     let lease_namespace =
@@ -134,9 +140,16 @@ async fn host(
     }
 
     let unpaced = kubernetes::client(connection.clone(), None, gate.clone());
-    let kube = kubernetes::client(connection, settings.kube.rate, gate);
+    let kube = kubernetes::client(connection, settings.kube.rate, gate.clone());
+    let accounts = if settings.has_controller_accounts {
+        let anonymous = kubernetes::connect_anonymously(&settings.kube).await?;
+        Accounts::of_their_own(&unpaced, &kubernetes::client(anonymous, settings.kube.rate, gate))
+    } else {
+        Accounts::all_as(&kube)
+    };
     let context = |cloud: Cloud| Context {
         kube: kube.clone(),
+        accounts: accounts.clone(),
         leases: kube::Api::namespaced(unpaced.clone(), &lease_namespace),
         arm: cloud.arm,
         config: cloud.config,

@@ -23,6 +23,18 @@ pub enum Source {
 pub type Version = Result<Vec<u8>, String>;
 
 impl Source {
+    /// The current version.
+    pub async fn read(&self, client: Option<kube::Client>) -> Version {
+        match self {
+            Self::File(path) => read_file(path),
+            Self::Secret { namespace, name, key } => {
+                let secrets =
+                    kube::Api::namespaced(client.ok_or("there is no cluster")?, namespace);
+                value_of(secrets.get_opt(name).await.map_err(|error| error.to_string())?, key)
+            }
+        }
+    }
+
     /// The current version, then each one that differs from the one before. It never ends.
     pub fn versions(&self, client: kube::Client) -> BoxStream<'static, Version> {
         let readings = match self.clone() {

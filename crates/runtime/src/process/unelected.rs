@@ -20,7 +20,9 @@ pub async fn run_unelected(
     let direct = kubernetes::direct_client(connection.clone());
     let client = kubernetes::client(connection, kube.rate, Gate::always_open());
     let readiness = Readiness::default();
-    let bind = |https| https::Server::bind(https, direct, Registry::default(), readiness.clone());
+    let mut registry = Registry::default();
+    super::vitals::register(&mut registry);
+    let bind = |https| https::Server::bind(https, direct, registry, readiness.clone());
     let server = https.map(bind).transpose()?;
     tokio::select! {
         Some(failed) = async { Some(server?.serve().await) } => failed,

@@ -48,8 +48,8 @@ struct HostChanges {
 }
 
 pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Change<Node>>) {
-    let mut tasks = JoinSet::new();
-    let (events, event_writer) = Events::new(context.kube.clone(), "service-controller");
+    let (mut tasks, accounts) = (JoinSet::new(), &context.accounts);
+    let (events, event_writer) = Events::new(accounts.services.clone(), "service-controller");
     tasks.spawn(event_writer);
     let mut sightings = intake::start_watches(&context, nodes, &mut tasks);
     let settings = Settings {
@@ -63,9 +63,9 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         reconciler: Reconciler::new(settings, context.arm.clone(), policy, &records),
         ledger,
         intake: Intake::default(),
-        reporter: Reporter::new(context.kube.clone(), events, context.metrics.clone()),
-        locker: Locker::new(context.kube.clone()),
-        namespaces: Namespaces::new(context.kube.clone()),
+        reporter: Reporter::new(accounts.services.clone(), events, context.metrics.clone()),
+        locker: Locker::new(accounts.provider.clone()),
+        namespaces: Namespaces::new(accounts.provider.clone()),
         orphans: Orphans::default(),
         metrics: context.metrics.clone(),
         plan: Plan::default(),

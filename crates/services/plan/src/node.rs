@@ -66,9 +66,7 @@ impl Node {
         let selected = selectors.flat_map(|selector| &selector.requirements);
         Self {
             name: node.metadata.name.clone().unwrap_or_default(),
-            provider: Provider::parse(
-                spec.and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default(),
-            ),
+            provider: Provider::of(node),
             addresses: (node.status.iter().flat_map(|status| status.addresses.iter().flatten()))
                 .filter(|address| address.type_ == "InternalIP")
                 .filter_map(|address| address.address.parse().ok())
@@ -89,17 +87,17 @@ impl Node {
         }
     }
 
-    /// The ID of its VM or instance, which need not exist. Without a provider ID it goes by name.
+    /// The ID of its VM or instance, which need not exist. Without Azure's provider ID it goes by name.
     pub(crate) fn find_machine(&self, view: &mut View<'_>) -> Step<Option<ResourceId>> {
         match &self.provider {
-            Provider::Unset => view.find_machine(&self.name, &self.system_uuid),
-            _ => Ok(self.machine().cloned()),
+            Provider::Azure(id) => Ok(Some(id.clone())),
+            _ => view.find_machine(&self.name, &self.system_uuid),
         }
     }
 
     /// For a Node that could be one of several machines: those, and what to tell its owner.
     pub(crate) fn ambiguity(&self, view: &mut View<'_>) -> Option<(Vec<ResourceId>, String)> {
-        if self.provider != Provider::Unset {
+        if self.machine().is_some() {
             return None;
         }
         let found = view.namesakes(&view.config.group, &self.name, &self.system_uuid).ok()?;

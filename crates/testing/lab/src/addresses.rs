@@ -9,6 +9,8 @@ pub const PLATFORM: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 99, 0, 1));
 pub const API_SERVER: SocketAddr = SocketAddr::new(PLATFORM, 6443);
 pub const RESOURCE_MANAGER: SocketAddr = SocketAddr::new(PLATFORM, 8443);
 pub const INSTANCE_METADATA: SocketAddr = SocketAddr::new(PLATFORM, 8080);
+/// The one name that machines can resolve. The simulator serves it on the port of [`RESOURCE_MANAGER`].
+pub const CONTAINER_REGISTRY: &str = "lab.registry.invalid";
 
 /// The sources of health probes, for which the service tag `AzureLoadBalancer` stands.
 pub const PROBE_SOURCES: [IpAddr; 2] = [

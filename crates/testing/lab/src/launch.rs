@@ -76,6 +76,7 @@ impl Launch {
         link_or_copy(&std::env::current_exe()?, &folder.own_program())?;
         let janitor = Janitor::spawn(&folder, lock)?;
         link_or_copy(lazuli, &folder.programs().join("lazuli"))?;
+        std::os::unix::fs::symlink("lazuli", folder.programs().join(crate::CREDENTIAL_PROVIDER))?;
         Ok(Self { folder, janitor })
     }
 

@@ -45,6 +45,9 @@ pub const SCALE_SET: &str = "pool";
 /// The subcommand under which a program that starts a lab must offer [`Role`].
 pub const ROLE_COMMAND: &str = "lab-role";
 
+/// The name under which the kubelets start `lazuli`.
+const CREDENTIAL_PROVIDER: &str = "acr-credential-provider";
+
 /// The search path of everything in the lab. Machines see only the host's `/usr`.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -101,6 +101,10 @@ pub struct Controller {
 }
 
 impl Controller {
+    pub fn new(process: Process, port: u16) -> Self {
+        Self { process, port }
+    }
+
     /// Its HTTPS port on loopback.
     pub fn port(&self) -> u16 {
         self.port

@@ -54,6 +54,14 @@ impl World {
         Ok(fs::write(self.cloud_config(), format!("{config:#}\n"))?)
     }
 
+    /// Puts a new secret in `azure.json`. The old one and its tokens stop working.
+    pub fn rotate_client_secret(&self) -> Result<()> {
+        self.edit_cloud_config(|config| config["aadClientSecret"] = "rotated".into())?;
+        self.sim.configure(|settings| settings.client_secret = Some("rotated".into()));
+        self.sim.revoke_tokens();
+        Ok(())
+    }
+
     /// The path of the simulator's certificate authority.
     pub fn ca_file(&self) -> PathBuf {
         self.api.folder().join("azure-ca.pem")

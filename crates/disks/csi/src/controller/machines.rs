@@ -8,13 +8,32 @@ use azure::model::{DiskHost, ScaleSet};
 use azure::{Kind, Listed, ResourceGroup, ResourceId};
 use disks_plan::holders;
 use k8s_openapi::api::core::v1::Node;
+use reconcile::provider::{GROUP_LABEL, MANAGED_LABEL};
 use reconcile::{Namesakes, Provider, SystemUuid, instance_named};
 use serde::de::DeserializeOwned;
-use tonic::Status;
+use tonic::{Code, Status};
 
-use super::{Driver, Result, status};
+use super::{Controller, Driver, Result, status};
 
-const GROUP_LABEL: &str = "kubernetes.azure.com/resource-group";
+impl Controller {
+    /// A node's own machine. The node need not have the right to read its Node.
+    pub(crate) async fn machine_of(&self, name: &str) -> Result<DiskHost> {
+        let node = self.0.node(name).await.unwrap_or_default();
+        let id = only(name, self.0.machines_of(name, node.as_ref()).await?)?;
+        self.0.host(&id).await?.ok_or_else(|| Status::not_found(format!("{id} does not exist")))
+    }
+}
+
+pub(super) fn only(node: &str, machines: Vec<ResourceId>) -> Result<ResourceId> {
+    match &machines[..] {
+        [] => Err(Status::not_found(format!("node {node} has no machine in Azure"))),
+        [only] => Ok(only.clone()),
+        [one, other, ..] => Err(status::new(
+            Code::FailedPrecondition,
+            format!("node {node} has no provider ID of Azure's, and could be {one} or {other}"),
+        )),
+    }
+}
 
 impl Driver {
     /// `None` if there is no such Node, or no Kubernetes to ask.
@@ -25,22 +44,21 @@ impl Driver {
         }
     }
 
-    /// The machine of the Node's provider ID, which need not exist. Without one, every machine that
+    /// The machine of the Node's provider ID, which need not exist. Without Azure's, every machine that
     /// goes by the name.
     pub(super) async fn machines_of(
         &self,
         name: &str,
         node: Option<&Node>,
     ) -> Result<Vec<ResourceId>> {
-        let provider_id = node.and_then(|node| node.spec.as_ref()?.provider_id.as_deref());
-        match Provider::parse(provider_id.unwrap_or_default()) {
+        let label = |key| node?.metadata.labels.as_ref()?.get(key);
+        let is_unmanaged = label(MANAGED_LABEL).is_some_and(|it| it.eq_ignore_ascii_case("false"));
+        match node.map_or(Provider::Unset, Provider::of) {
             Provider::Azure(machine) => Ok(vec![machine]),
-            Provider::Other => Ok(Vec::new()),
-            Provider::Unset => {
+            Provider::Other if is_unmanaged => Ok(Vec::new()),
+            Provider::Unset | Provider::Other => {
                 let mut group = self.config.group.clone();
-                if let Some(own) =
-                    node.and_then(|node| node.metadata.labels.as_ref()?.get(GROUP_LABEL))
-                {
+                if let Some(own) = label(GROUP_LABEL) {
                     group.name = own.as_str().into();
                 }
                 self.search(&group, name, &node.map(SystemUuid::of).unwrap_or_default()).await
@@ -118,16 +136,18 @@ impl Driver {
         &self,
         machines: BTreeSet<ResourceId>,
     ) -> Result<BTreeMap<ResourceId, String>> {
-        if let Some(cluster) = self.cluster.as_ref().filter(|_| !machines.is_empty()) {
-            return cluster.nodes_by_machine().await;
-        }
-        let mut names = BTreeMap::new();
-        for machine in machines {
-            if let Some(name) =
-                self.host(&machine).await?.as_ref().and_then(DiskHost::computer_name)
-            {
-                names.insert(machine, name.to_lowercase());
-            }
+        let mut names = match &self.cluster {
+            Some(cluster) if !machines.is_empty() => cluster.nodes_by_machine().await?,
+            _ => BTreeMap::new(),
+        };
+        for machine in Vec::from_iter(machines.into_iter().filter(|it| !names.contains_key(it))) {
+            let Some(host) = self.host(&machine).await? else { continue };
+            let name = host.computer_name().map_or(host.id.name(), |it| it).to_lowercase();
+            let is_node = match self.node(&name).await? {
+                Some(node) => self.machines_of(&name, Some(&node)).await? == [machine.clone()],
+                None => self.cluster.is_none(),
+            };
+            names.extend(is_node.then_some((machine, name)));
         }
         Ok(names)
     }

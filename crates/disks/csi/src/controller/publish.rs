@@ -11,6 +11,7 @@ use tonic::{Code, Status};
 use tracing::{info, warn};
 
 use super::cluster::usage;
+use super::machines::only;
 use super::request::{self, required};
 use super::{Driver, Result, status};
 use crate::csi::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
@@ -54,7 +55,8 @@ impl Driver {
                 Handle::Blob(_) => None,
             };
             request::check(&capability, disk.as_ref().map_or(1, Disk::shares))?;
-            let machine = this.only_machine_of(&node).await?;
+            let machines = this.machines_of(&node, this.node(&node).await?.as_ref()).await?;
+            let machine = only(&node, machines)?;
             if let Some(disk) = &disk {
                 this.make_way(disk, &node, &machine).await?;
             }
@@ -78,17 +80,6 @@ impl Driver {
         self.locks.run(&[&keys[0], &keys[1]], work).await
     }
 
-    async fn only_machine_of(&self, node: &str) -> Result<ResourceId> {
-        match &self.machines_of(node, self.node(node).await?.as_ref()).await?[..] {
-            [] => Err(Status::not_found(format!("node {node} has no machine in Azure"))),
-            [only] => Ok(only.clone()),
-            [one, other, ..] => Err(status::new(
-                Code::FailedPrecondition,
-                format!("node {node} has no provider ID, and could be {one} or {other}"),
-            )),
-        }
-    }
-
     /// Takes a disk from a machine that still holds it, but only on evidence that it is not in use there:
     /// the machine is gone, or it is a Node of this cluster for which Kubernetes has no attachment
     /// and whose kubelet does not report the disk.
@@ -110,7 +101,7 @@ impl Driver {
         let Some(cluster) = &self.cluster else {
             return refuse(format!("is attached to {holder}"));
         };
-        let Some(other) = cluster.nodes_by_machine().await?.remove(holder) else {
+        let Some(other) = self.node_names([holder.clone()].into()).await?.remove(holder) else {
             return refuse(format!("is attached to {holder}, which is no Node of this cluster"));
         };
         if other == node || cluster.has_attachment(&other, &disk.id).await? {

@@ -2,7 +2,8 @@
 
 use arm::metadata::Compute;
 use azure::Name;
-use disks_plan::device::estimated_disk_limit;
+use azure::model::DiskHost;
+use disks_plan::device::{disk_limit, is_machines_own};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use reconcile::Labels;
@@ -21,6 +22,15 @@ struct Facts {
     /// `<region>-<number>`.
     zone: Option<String>,
     size: Name,
+    /// The name and the `createOption` of each data disk.
+    disks: Vec<(Name, Name)>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Metadata,
+    Arm,
+    Labels,
 }
 
 pub async fn describe(options: &Options, sources: &Sources) -> Result<NodeGetInfoResponse> {
@@ -47,11 +57,16 @@ pub async fn describe(options: &Options, sources: &Sources) -> Result<NodeGetInf
 /// The kubelet asks once and keeps the answer, so an error is better than a guess.
 async fn facts(options: &Options, sources: &Sources) -> Result<Facts> {
     let mut failures = Vec::new();
-    for use_labels in [options.node_info_from_labels, !options.node_info_from_labels] {
-        let answer = if use_labels {
-            from_labels(options, sources).await
-        } else {
-            machine(sources).await.map(from_metadata)
+    let order = match options.node_info_from_labels {
+        true => [Source::Labels, Source::Metadata, Source::Arm],
+        false => [Source::Metadata, Source::Arm, Source::Labels],
+    };
+    for source in order {
+        let answer = match (source, &sources.controller) {
+            (Source::Metadata, _) => machine(sources).await.map(from_metadata),
+            (Source::Arm, Some(it)) => it.machine_of(&options.node_name).await.map(from_arm),
+            (Source::Arm, None) => continue,
+            (Source::Labels, _) => from_labels(options, sources).await,
         };
         match answer {
             Ok(facts) => return Ok(facts),
@@ -70,10 +85,28 @@ async fn machine(sources: &Sources) -> Result<Compute> {
     Ok(instance.map_err(|error| Status::unavailable(error.to_string()))?.compute)
 }
 
+fn zone(location: &str, number: &str) -> Option<String> {
+    (!number.is_empty()).then(|| format!("{}-{number}", location.to_ascii_lowercase()))
+}
+
 fn from_metadata(machine: Compute) -> Facts {
-    let region = machine.location.to_ascii_lowercase();
-    let zone = (!machine.zone.is_empty()).then(|| format!("{region}-{}", machine.zone));
-    Facts { location: machine.location, zone, size: machine.vm_size }
+    let disks = machine.storage_profile.data_disks.into_iter();
+    Facts {
+        zone: zone(&machine.location, &machine.zone),
+        location: machine.location,
+        size: machine.vm_size,
+        disks: disks.map(|it| (it.name, it.create_option)).collect(),
+    }
+}
+
+fn from_arm(machine: DiskHost) -> Facts {
+    let disks = machine.data_disks().iter();
+    Facts {
+        zone: machine.zones.first().and_then(|number| zone(&machine.location, number)),
+        location: machine.location.as_str().into(),
+        size: machine.size().unwrap_or_default(),
+        disks: disks.filter_map(|it| it.name.clone().zip(it.create_option.clone())).collect(),
+    }
 }
 
 async fn from_labels(options: &Options, sources: &Sources) -> Result<Facts> {
@@ -88,7 +121,7 @@ async fn from_labels(options: &Options, sources: &Sources) -> Result<Facts> {
     // Outside zones the label holds a fault domain, which is a bare number.
     let zone = labels.get(ZONE).filter(|zone| zone.contains('-')).cloned();
     let location = labels.get(REGION).map_or("", String::as_str);
-    Ok(Facts { location: location.into(), zone, size: size.as_str().into() })
+    Ok(Facts { location: location.into(), zone, size: size.as_str().into(), disks: Vec::new() })
 }
 
 async fn limit(options: &Options, sources: &Sources, facts: Facts) -> u32 {
@@ -99,9 +132,22 @@ async fn limit(options: &Options, sources: &Sources, facts: Facts) -> u32 {
         Some(ask) => ask(facts.location, facts.size.clone()).await,
         None => None,
     };
-    let slots = published.unwrap_or_else(|| estimated_disk_limit(&facts.size));
+    let slots = published.unwrap_or_else(|| disk_limit(&facts.size));
+    let volumes = if facts.disks.is_empty() { None } else { volumes(options, sources).await };
+    let own =
+        facts.disks.iter().filter(|(name, how)| is_machines_own(name, how, volumes.as_deref()));
+    // The reserved slots are meant for those very disks.
+    let taken = options.reserved_data_disk_slots.max(own.count() as u32);
     // Zero would mean that there is no limit.
-    slots.saturating_sub(options.reserved_data_disk_slots).max(1)
+    slots.saturating_sub(taken).max(1)
+}
+
+/// The volumes that Kubernetes knows to be on the Node.
+async fn volumes(options: &Options, sources: &Sources) -> Option<Vec<String>> {
+    let node = Api::<Node>::all(sources.kubernetes.clone()?).get(&options.node_name).await.ok()?;
+    let status = node.status.unwrap_or_default();
+    let attached = status.volumes_attached.into_iter().flatten().map(|it| it.name);
+    Some(attached.chain(status.volumes_in_use.into_iter().flatten()).collect())
 }
 
 /// `None` in a flexible scale set, where a VM's name does not give its host name.

@@ -70,5 +70,7 @@ pub type DiskLimit = Arc<dyn Fn(Name, Name) -> BoxFuture<'static, Option<u32>> +
 pub struct Sources {
     pub metadata: Option<arm::Metadata>,
     pub kubernetes: Option<kube::Client>,
+    /// It knows how to find a Node's machine in Azure Resource Manager.
+    pub controller: Option<crate::Controller>,
     pub disk_limit: Option<DiskLimit>,
 }

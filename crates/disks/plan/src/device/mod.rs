@@ -12,7 +12,7 @@ mod tuning;
 pub use contents::{Contents, Evidence, Preparation, Unusable, samples};
 pub use filesystem::{Filesystem, HEAD_BYTES, MountFlags};
 pub use kernel::KernelVersion;
-pub use limit::estimated_disk_limit;
+pub use limit::{disk_limit, is_machines_own};
 pub use lun::{Attachment, Lun, Miss, Seen, choose};
 pub use tuning::tuning;
 

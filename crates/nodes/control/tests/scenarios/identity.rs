@@ -177,7 +177,7 @@ fn only_a_node_that_will_get_a_route_waits_for_one() {
             nodes_plan::Cluster { hosts: [(uid.clone(), host)].into(), ..Default::default() };
         let address =
             Address { private: [10, 224, 10, 4].into(), public: None, is_on_primary_nic: true };
-        let style = Style { wait_routes: true, beta_labels: false };
+        let style = Style { wait_routes: true, ..Style::default() };
         let plan = plan_from_metadata(&cluster, &Profile::default(), &[address], true, style);
         assert_eq!((plan.edits[&uid].initialises, plan.edits[&uid].network), (true, expected));
     }

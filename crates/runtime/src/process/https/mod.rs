@@ -5,14 +5,13 @@ mod routes;
 mod tls;
 
 use std::convert::Infallible;
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tracing::info;
@@ -53,8 +52,8 @@ impl Server {
         readiness: Readiness,
     ) -> Result<Self> {
         let tls = Tls::new(&settings)?;
-        let listener =
-            listen(&settings).with_context(|| format!("cannot listen on {}", settings.address))?;
+        let listener = listener::listen(settings.address, settings.share_port)
+            .with_context(|| format!("cannot listen on {}", settings.address))?;
         info!(address = %settings.address, "serving HTTPS");
         let routes =
             Routes { access: Access::new(client, settings.open_paths), registry, readiness };
@@ -71,24 +70,6 @@ impl Server {
             converse(stream, tls.acceptor(), routes.clone())
         })
         .await
-    }
-}
-
-/// As in Go, either unspecified address means every address of both families.
-fn listen(&HttpsSettings { address, share_port, .. }: &HttpsSettings) -> io::Result<TcpListener> {
-    let bind = |address: SocketAddr| {
-        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
-        socket.set_reuseaddr(true)?;
-        socket.set_reuseport(share_port)?;
-        socket.bind(address)?;
-        socket.listen(1024)
-    };
-    if address.ip().is_unspecified() {
-        let port = address.port();
-        bind((Ipv6Addr::UNSPECIFIED, port).into())
-            .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into()))
-    } else {
-        bind(address)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Backend pools, when another cluster's machine has the host name of a Node.
 
 use serde_json::json;
-use testkit::namesakes::{VM_ID, share_the_prefix, two_sets, with_uuid};
+use sim::cluster::Cluster;
+use testkit::namesakes::{VM_ID, set_vm_id, share_the_prefix, two_sets, with_uuid};
 
 use crate::rig::*;
 
@@ -26,4 +27,20 @@ async fn neither_namesake_joins_or_leaves_until_the_node_shows_which_is_its_own(
     rig.run_for(1200 * SECOND).await;
     assert_eq!(rig.members("kubernetes", "kubernetes"), ["pool/0", "pool/1"]);
     assert!(!rig.writes().iter().any(|write| write.contains("alien")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_k3s_node_joins_by_name_unless_its_uuid_is_another_machines() {
+    let cluster = Cluster::new().scale_set("pool", 2);
+    let nodes = cluster.nodes().into_iter().map(|mut node| {
+        node["spec"]["providerID"] =
+            json!(format!("k3s://{}", node["metadata"]["name"].as_str().unwrap()));
+        with_uuid(node, VM_ID)
+    });
+    let mut rig = Rig::from_parts(cluster.resources(), nodes.collect(), json!({})).await;
+    set_vm_id(&rig.sim, "virtualMachineScaleSets/pool/virtualMachines/0", VM_ID);
+    set_vm_id(&rig.sim, "virtualMachineScaleSets/pool/virtualMachines/1", &VM_ID.replace('0', "f"));
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    assert_eq!(rig.members("kubernetes", "kubernetes"), ["pool/0"]);
 }

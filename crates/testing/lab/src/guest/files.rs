@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testkit::ApiServer;
 
-use crate::addresses::{POD_RANGES, metadata_url};
+use crate::addresses::{CONTAINER_REGISTRY, PLATFORM, POD_RANGES, RESOURCE_MANAGER, metadata_url};
 use crate::folder::Folder;
 use crate::launch::Stored;
 use crate::plane::Machine;
@@ -19,16 +19,19 @@ pub const CNI_PLUGINS: &str = "/usr/lib/cni";
 pub const AZURE_CA: &str = "/etc/kubernetes/azure-ca.pem";
 pub const IMAGES: &str = "/opt/images";
 pub const KUBERNETES: &str = "/opt/kubernetes";
+pub const PROGRAMS: &str = "/opt/programs";
+pub const CREDENTIAL_PROVIDERS: &str = "/etc/kubernetes/credential-providers.json";
 pub const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet.json";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBE_PROXY_CONFIG: &str = "/etc/kubernetes/kube-proxy.json";
 pub const NODE_IPS: &str = "/etc/kubernetes/node-ips";
 const KUBE_PROXY_KUBECONFIG: &str = "/etc/kubernetes/kube-proxy.conf";
 const CLUSTER_CA: &str = "/etc/kubernetes/ca.crt";
+const REGISTRY_LOGIN: &str = "/etc/kubernetes/registry.json";
 const CNI_TEMPLATE: &str = "/etc/cni/template";
 
-const FOLDERS: &str = "dev etc/alternatives etc/cni/net.d etc/containerd etc/kubernetes opt/images \
-    opt/kubernetes proc run sys tmp usr var/lib/kubelet var/log";
+const FOLDERS: &str = "dev etc/alternatives etc/cni/net.d etc/containerd etc/kubernetes etc/ssl/certs \
+    opt/images opt/kubernetes opt/programs proc run sys tmp usr var/lib/kubelet var/log";
 
 /// Writes the machine's files, keeping those of an earlier run, and returns its root.
 pub fn install(folder: &Folder, machine: &Machine, api: &ApiServer) -> Result<PathBuf> {
@@ -45,6 +48,8 @@ pub fn install(folder: &Folder, machine: &Machine, api: &ApiServer) -> Result<Pa
 
     let mut azure: Value = serde_json::from_slice(&fs::read(folder.cloud_config())?)?;
     azure["instanceMetadataEndpoint"] = metadata_url(name).into();
+    let mut registry_login = azure.clone();
+    registry_login["useManagedIdentityExtension"] = true.into();
     let first = |ipv6| machine.addresses.iter().find(|it| it.is_ipv6() == ipv6);
     let node_ips = first(false).into_iter().chain(first(true).filter(|_| settings.dual_stack));
     let kubelet = api.member_kubeconfig(&format!("system:node:{name}"), Some("system:nodes"))?;
@@ -52,6 +57,9 @@ pub fn install(folder: &Folder, machine: &Machine, api: &ApiServer) -> Result<Pa
     let files = [
         ("/etc/kubernetes/azure.json", format!("{azure:#}\n")),
         (AZURE_CA, read(folder.azure_ca())?),
+        ("/etc/ssl/certs/ca-certificates.crt", read(folder.azure_ca())?),
+        (REGISTRY_LOGIN, registry_login.to_string()),
+        (CREDENTIAL_PROVIDERS, credential_providers().to_string()),
         (CLUSTER_CA, read(api.folder().join("ca.crt"))?),
         (KUBELET_KUBECONFIG, read(kubelet)?),
         (KUBELET_CONFIG, kubelet_config().to_string()),
@@ -60,7 +68,7 @@ pub fn install(folder: &Folder, machine: &Machine, api: &ApiServer) -> Result<Pa
         (NODE_IPS, node_ips.map(ToString::to_string).collect::<Vec<_>>().join(",")),
         ("/etc/containerd/config.toml", containerd_config()),
         (CNI_TEMPLATE, CNI.to_owned()),
-        ("/etc/hosts", format!("127.0.0.1 localhost {name}\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost {name}\n{PLATFORM} {CONTAINER_REGISTRY}\n")),
         // No name resolves, so no default of any program can lead anywhere.
         ("/etc/resolv.conf", "nameserver 127.0.0.1\n".to_owned()),
         ("/etc/passwd", "root:x:0:0::/root:/bin/sh\n".to_owned()),
@@ -93,6 +101,20 @@ fn kubelet_config() -> Value {
         "evictionHard": {"memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%"},
         "imageGCHighThresholdPercent": 100,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+    })
+}
+
+fn credential_providers() -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1",
+        "kind": "CredentialProviderConfig",
+        "providers": [{
+            "name": crate::CREDENTIAL_PROVIDER,
+            "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
+            "matchImages": [format!("*.{}:{}", sim::REGISTRY_DOMAIN, RESOURCE_MANAGER.port())],
+            "defaultCacheDuration": "10m",
+            "args": [REGISTRY_LOGIN],
+        }],
     })
 }
 

@@ -15,7 +15,8 @@ use testkit::output;
 
 pub use self::files::{AZURE_CA, CNI_PLUGINS, install, under};
 use self::files::{
-    IMAGES, KUBE_PROXY_CONFIG, KUBELET_CONFIG, KUBELET_KUBECONFIG, KUBERNETES, NODE_IPS,
+    CREDENTIAL_PROVIDERS, IMAGES, KUBE_PROXY_CONFIG, KUBELET_CONFIG, KUBELET_KUBECONFIG,
+    KUBERNETES, NODE_IPS, PROGRAMS,
 };
 use crate::cgroups::Cgroups;
 use crate::folder::Folder;
@@ -56,6 +57,8 @@ pub fn run(folder: &Folder, machine: &str) -> Result<()> {
         format!("--config={KUBELET_CONFIG}"),
         format!("--kubeconfig={KUBELET_KUBECONFIG}"),
         "--cloud-provider=external".to_owned(),
+        format!("--image-credential-provider-bin-dir={PROGRAMS}"),
+        format!("--image-credential-provider-config={CREDENTIAL_PROVIDERS}"),
         // kube-proxy waits for the Node's address, and Lazuli's pods need kube-proxy to reach the API server.
         format!("--node-ip={}", fs::read_to_string(NODE_IPS)?),
     ])?;

@@ -12,7 +12,7 @@ use rustix::mount::{
     mount_change, mount_remount, unmount,
 };
 
-use super::files::{IMAGES, KUBERNETES, under};
+use super::files::{IMAGES, KUBERNETES, PROGRAMS, under};
 use crate::cgroups::{Cgroup, Cgroups, MOUNT_POINT};
 use crate::folder::Folder;
 use crate::launch::Stored;
@@ -38,6 +38,7 @@ pub fn enter(folder: &Folder, machine: &str) -> Result<()> {
     root.bind_read_only("/etc/alternatives", "/etc/alternatives")?;
     root.bind_read_only(folder.load::<Stored>()?.kubernetes, KUBERNETES)?;
     root.bind_read_only(folder.images(), IMAGES)?;
+    root.bind_read_only(folder.programs(), PROGRAMS)?;
     root.mount("tmpfs", "/run", "mode=755")?;
     root.mount("proc", "/proc", "")?;
     mount("sysfs", root.0.join("sys"), "sysfs", MountFlags::RDONLY, None)?;

@@ -11,6 +11,7 @@ use lazuli_disks_csi::{DRIVER_NAME, Endpoint, Server};
 use serde_json::json;
 use sim::cluster::compute_id;
 use sim::{Effect, Fault};
+use testkit::namesakes::{VM_ID, set_vm_id, with_uuid};
 use testkit::{ApiServer, eventually};
 use tonic::Code;
 
@@ -60,6 +61,23 @@ async fn a_disk_is_taken_only_from_a_node_that_kubernetes_does_not_have_it_on() 
     attachments.delete("data", &Default::default()).await.unwrap();
     assert_eq!(rig.attach(&disk, NODE).await.unwrap(), 0);
     assert_eq!((rig.entries(&instance(1)).len(), rig.forced()), (0, vec![false, false]));
+}
+
+#[tokio::test]
+async fn a_k3s_node_is_found_by_name_unless_its_uuid_is_another_machines() {
+    let (api, rig) = start().await;
+    let (disk, machine) = (rig.disk("data"), "virtualMachines/plain-0");
+    set_vm_id(&rig.sim, machine, VM_ID);
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "plain-0"}, "spec": {"providerID": "k3s://plain-0"}});
+    api.apply_node(with_uuid(node.clone(), &VM_ID.replace('0', "f"))).await.unwrap();
+    refused(rig.attach(&disk, "plain-0").await, Code::NotFound);
+
+    api.apply_node(with_uuid(node, VM_ID)).await.unwrap();
+    assert_eq!(rig.attach(&disk, "plain-0").await.unwrap(), 0);
+    assert_eq!(rig.luns(&compute_id(machine)), [(disk.clone(), 0)].into());
+    // The machine is known to be a Node's, so a disk that Kubernetes does not have there can leave it.
+    rig.attach(&disk, NODE).await.unwrap();
+    assert!(rig.entries(&compute_id(machine)).is_empty());
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ async fn a_bad_parameter_is_named_and_nothing_is_sent() {
         &[("maxShares", "0")],
         &[("networkAccessPolicy", "Open")],
         &[("diskAccessID", ""), ("networkAccessPolicy", "AllowPrivate")],
-        &[("diskAccessID", &access)],
+        &[("diskAccessID", &access), ("networkAccessPolicy", "AllowAll")],
         &[("publicNetworkAccess", "true")],
         &[("enablePerformancePlus", "yes")],
         &[("perfProfile", "fast")],
@@ -66,6 +66,15 @@ async fn a_bad_parameter_is_named_and_nothing_is_sent() {
         assert!(message.starts_with(&format!("parameter {}:", bad.0)), "{message}");
     }
     assert!(rig.sim.calls().iter().all(|call| call.kind == CallKind::Login));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_access_without_a_policy_opens_nothing() {
+    let (rig, access) = (Rig::new().await, compute_id("diskAccesses/a"));
+    let class = [("diskAccessID", access.as_str()), ("LogicalSectorSize", "0")];
+    let disk = rig.get(&rig.create(creating("pvc-1", 1, &class)).await.unwrap().volume_id);
+    assert_eq!(disk["properties"]["networkAccessPolicy"], "DenyAll");
+    assert!(disk["properties"]["diskAccessId"].is_null());
 }
 
 #[tokio::test(start_paused = true)]
