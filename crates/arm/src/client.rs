@@ -73,7 +73,7 @@ pub enum Condition {
 #[derive(Clone)]
 pub struct Client {
     shared: Arc<Shared>,
-    read_priority: Priority,
+    priority: Priority,
 }
 
 struct Shared {
@@ -110,12 +110,22 @@ impl Client {
             operation_timeout,
             minimum_retry_after: config.pacing.minimum_retry_after,
         };
-        Ok(Self { shared: Arc::new(shared), read_priority: Priority::Normal })
+        Ok(Self { shared: Arc::new(shared), priority: Priority::Normal })
     }
 
     /// A handle whose reads leave a reserve in each bucket and let other requests go first.
     pub fn background(&self) -> Self {
-        Self { shared: self.shared.clone(), read_priority: Priority::Background }
+        Self { shared: self.shared.clone(), priority: Priority::Background }
+    }
+
+    /// A handle whose requests go ahead of all that wait for the budget.
+    pub fn urgent(&self) -> Self {
+        Self { shared: self.shared.clone(), priority: Priority::Urgent }
+    }
+
+    /// Only reads are ever in the background.
+    fn write_priority(&self) -> Priority {
+        if self.priority == Priority::Urgent { Priority::Urgent } else { Priority::Normal }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, id: &ResourceId) -> Result<T> {
@@ -237,7 +247,7 @@ impl Client {
     }
 
     async fn read(&self, url: Url) -> Result<Reply> {
-        self.shared.pipeline.send(&Request::get(url), self.read_priority).await
+        self.shared.pipeline.send(&Request::get(url), self.priority).await
     }
 
     async fn read_pages<T: DeserializeOwned>(
@@ -308,7 +318,7 @@ impl Client {
                 request = request.body("application/json", body.into());
             }
             let started = Instant::now();
-            let reply = self.shared.pipeline.send(&request, Priority::Normal).await?;
+            let reply = self.shared.pipeline.send(&request, self.write_priority()).await?;
             Ok(Operation { client: self.clone(), path: path.to_owned(), request, reply, started })
         };
         start.await.map_err(during(&method, path))
@@ -339,7 +349,7 @@ impl Client {
         loop {
             let wait = hint.max(hint.and(self.shared.minimum_retry_after));
             sleep(operation::poll_delay(accepted.elapsed(), wait)).await;
-            let poll = self.shared.pipeline.send(&request, Priority::Normal).await;
+            let poll = self.shared.pipeline.send(&request, self.write_priority()).await;
             match operation::progress(monitor, &poll) {
                 Progress::Running => failures = 0,
                 Progress::Done(output) => return Ok(output),

@@ -3,14 +3,17 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use azure::model::ScheduledEvent;
 use azure::{Name, ResourceId};
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
 use crate::endpoint::Endpoint;
 use crate::wire::{Request, Wire};
 use crate::{HttpTransport, Result, Transport};
+
+const EVENTS: (&str, &str) = ("metadata/scheduledevents", "2020-07-01");
 
 #[derive(Clone)]
 pub struct Metadata {
@@ -47,6 +50,25 @@ impl Metadata {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
             reply => Ok(reply?.loadbalancer),
         }
+    }
+
+    /// The events of this machine and of its neighbours. The first call turns the service on.
+    pub async fn scheduled_events(&self) -> Result<Vec<ScheduledEvent>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(rename = "Events")]
+            events: Vec<ScheduledEvent>,
+        }
+        Ok(self.read::<Reply>(EVENTS.0, EVENTS.1).await?.events)
+    }
+
+    /// Lets the event start now, on every machine that it names.
+    pub async fn approve_event(&self, id: &str) -> Result<()> {
+        let url = self.endpoint.url(EVENTS.0, &[("api-version", EVENTS.1)])?;
+        let body = serde_json::json!({"StartRequests": [{"EventId": id}]}).to_string();
+        let mut request = Request::metadata(url).body("application/json", body.into());
+        request.method = Method::POST;
+        self.wire.fetch(&request).await.map(drop).map_err(|error| error.during(EVENTS.0))
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str, version: &str) -> Result<T> {

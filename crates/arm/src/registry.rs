@@ -78,7 +78,13 @@ impl<'a> Registries<'a> {
 
     /// `None` unless the host is a registry of the configured cloud.
     pub fn at(&self, host: &str) -> Option<Registry> {
-        Registry::parse(host, self.endpoints.registry_suffix.as_deref()?)
+        let Some(suffix) = &self.endpoints.registry_suffix else {
+            tracing::warn!(
+                "the cloud names no suffix for registries, so no host gets a credential"
+            );
+            return None;
+        };
+        Registry::parse(host, suffix)
     }
 
     /// The password of [`TOKEN_USER`]. Azure says that it lasts three hours.

@@ -4,16 +4,20 @@ use std::convert::Infallible;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use azure::config::Env;
 use azure::{Config, Parsed};
 use clap::{Args, Parser};
 use runtime::process::{Source, environment, log_warnings, read_file};
-use scaling_grpc::{Access, Discovery, GroupSpec, Selection, Settings};
+use scaling_grpc::{Access, Discovery, Drain, GroupSpec, Selection, Settings};
 use tracing::info;
 
 use crate::{logging, values};
+
+/// With five more for retries, a deletion stays within the 15 minutes that the autoscaler gives a machine.
+const LONGEST_DRAIN: Duration = Duration::from_secs(10 * 60);
 
 const EXAMPLE: &str = "Example:
   lazuli autoscaler --cloud-config=/etc/kubernetes/azure.json --nodes=1:10:pool";
@@ -47,6 +51,12 @@ pub struct Server {
     /// Serve the scale sets that have these tags. It may be repeated
     #[arg(long, value_name = "label:KEY=VALUE,...")]
     node_group_auto_discovery: Vec<Discovery>,
+    /// The longest that a deletion waits for the controller to drain its Nodes
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    drain_timeout: Duration,
+    /// How long their connections then have to end
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    drain_period: Duration,
     /// The node group server's certificate and its chain, in PEM
     #[arg(long, value_name = "FILE")]
     cert: Option<PathBuf>,
@@ -79,7 +89,12 @@ impl Server {
             named: self.named_groups.clone(),
             discovery: self.node_group_auto_discovery.clone(),
         };
-        let settings = Settings { address, access, selection };
+        let drain = Drain { timeout: self.drain_timeout, period: self.drain_period };
+        ensure!(
+            drain.timeout.saturating_add(drain.period) <= LONGEST_DRAIN,
+            "--drain-timeout and --drain-period may add up to 10m at most"
+        );
+        let settings = Settings { address, access, selection, drain };
         settings.check().map(|()| settings)
     }
 }

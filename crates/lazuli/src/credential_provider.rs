@@ -75,7 +75,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     });
     let text = read_file(&flags.config_file);
     let provider = Provider {
-        config: Source::File(flags.config_file).parse_with(text, Config::parse_login)?.config,
+        config: Source::File(flags.config_file).parse_with(text, Config::parse_host_login)?.config,
         mirrors: mirrors.collect(),
         bindings: (!flags.ib_sni_name.is_empty()).then(|| Bindings {
             server_name: flags.ib_sni_name,

@@ -62,7 +62,7 @@ fn main() -> ExitCode {
         }
         Command::Controller(flags) => {
             logging::init(&flags.logging);
-            until_stopped(controller::run(*flags))
+            in_runtime(async { controller::run(*flags, stop_signal()?).await })
         }
         Command::Node(flags) => {
             logging::init(&flags.logging);
@@ -125,6 +125,27 @@ fn parse(arguments: Vec<OsString>) -> Command {
 
 /// Runs `work` until it ends, or until SIGTERM or SIGINT.
 fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
+    in_runtime(async {
+        tokio::select! {
+            () = stop_signal()? => Ok(()),
+            ended = work => ended.map(drop),
+        }
+    })
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        let signal = tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        };
+        tracing::info!(signal, "stopped");
+    })
+}
+
+fn in_runtime(work: impl Future<Output = Result<()>>) -> Result<()> {
     // The work is waiting on the network. A thread for each core of a large node would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -132,17 +153,7 @@ fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
         .event_interval(16)
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let signal = tokio::select! {
-            ended = watchdog::guard(work) => return ended?.map(drop),
-            _ = terminate.recv() => "SIGTERM",
-            _ = interrupt.recv() => "SIGINT",
-        };
-        tracing::info!(signal, "stopped");
-        Ok(())
-    });
+    let outcome = runtime.block_on(async { watchdog::guard(work).await? });
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use nodes_control::process::{Origin, Settings, Style};
+use nodes_control::process::{Maintenance, Origin, Settings, Style};
 
 use crate::controller::{Https, Ignored, Kube, announce};
 use crate::logging;
@@ -40,6 +40,18 @@ pub struct Flags {
     /// Set the beta labels for size, region and zone too
     #[arg(long)]
     enable_deprecated_beta_topology_labels: bool,
+    /// With =false, Azure's scheduled events are not read, and drain nothing
+    #[arg(long, default_value = "true")]
+    scheduled_events: bool,
+    /// Taint the Node and evict its pods before a scheduled event
+    #[arg(long)]
+    evict_on_scheduled_event: bool,
+    /// Let an event that names only this machine start early, once the Node is drained
+    #[arg(long)]
+    approve_scheduled_events: bool,
+    /// How long connections have to end before that approval
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    approval_delay: Duration,
 
     #[command(flatten)]
     kube: Kube,
@@ -73,7 +85,17 @@ impl Flags {
             })),
             endpoint => Origin::Metadata(endpoint.into()),
         };
+        ensure!(
+            (self.scheduled_events && self.use_instance_metadata)
+                || !(self.evict_on_scheduled_event || self.approve_scheduled_events),
+            "eviction and approval need --scheduled-events and --use-instance-metadata"
+        );
         Ok(Settings {
+            maintenance: Maintenance {
+                reads: self.scheduled_events,
+                evicts: self.evict_on_scheduled_event,
+                approves_after: self.approve_scheduled_events.then_some(self.approval_delay),
+            },
             name: Some(self.node_name.trim().to_owned()).filter(|name| !name.is_empty()),
             origin,
             style: Style {

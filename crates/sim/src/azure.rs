@@ -36,6 +36,7 @@ pub struct Azure {
     pub permissions: Permissions,
     pub buckets: Buckets,
     pub faults: Faults,
+    pub events: crate::events::Events,
     pub calls: VecDeque<Call>,
     pub observers: Vec<Observer>,
 }
@@ -53,6 +54,7 @@ impl Azure {
             permissions: Permissions::default(),
             buckets: Buckets::default(),
             faults: Faults::default(),
+            events: Default::default(),
             calls: VecDeque::new(),
             observers: Vec::new(),
         }

@@ -57,6 +57,10 @@ impl Azure {
                     return Err(request.no_route());
                 }
             }
+            (&Method::POST, [_, "events"]) => {
+                self.events.schedule(parse(request)?, self.clock.now())
+            }
+            (&Method::DELETE, [_, "events"]) => self.events.end_all(),
             (&Method::POST, [_, "faults"]) => self.faults.add(fault(parse(request)?)?),
             (&Method::DELETE, [_, "faults"]) => self.faults.clear(),
             _ => return Err(request.no_route()),

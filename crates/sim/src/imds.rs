@@ -23,7 +23,9 @@ fn failure(status: u16, message: &str) -> Reply {
 impl Azure {
     pub fn metadata(&mut self, request: &Request) -> Reply {
         let route = request.route();
-        let (["imds", name, "metadata", rest @ ..], true) = (&route[..], request.is_read()) else {
+        let is_served = request.is_read()
+            || (request.method == http::Method::POST && route.last() == Some(&"scheduledevents"));
+        let (["imds", name, "metadata", rest @ ..], true) = (&route[..], is_served) else {
             return failure(404, "Not found");
         };
         if !request.header("metadata").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
@@ -58,6 +60,10 @@ impl Azure {
             ["instance", "network"] => Reply::ok(network(store, machine)),
             ["loadbalancer"] => balancing(store, machine)
                 .map_or_else(|| failure(404, "No load balancer metadata"), Reply::ok),
+            ["scheduledevents"] if request.is_read() => {
+                Reply::ok(self.events.document(&self.clock))
+            }
+            ["scheduledevents"] => self.events.approve(&request.body, self.clock.now()),
             ["identity", "oauth2", "token"] => self.identity_token(request, name),
             _ => failure(404, "Not found"),
         }

@@ -12,6 +12,7 @@ mod clock;
 pub mod cluster;
 mod control;
 mod deployments;
+mod events;
 mod exchange;
 mod faults;
 mod groups;
@@ -47,6 +48,7 @@ use serde_json::Value;
 
 use azure::Azure;
 pub use calls::{Call, CallKind};
+pub use events::ScheduledEvent;
 pub use faults::{Effect, Fault};
 use id::Id;
 pub use permissions::Usage;
@@ -219,6 +221,17 @@ impl Sim {
 
     pub fn clear_faults(&self) {
         self.lock().faults.clear();
+    }
+
+    /// Instance metadata lists the event until [`Sim::end_events`].
+    pub fn schedule(&self, event: ScheduledEvent) {
+        let mut azure = self.lock();
+        let now = azure.clock.now();
+        azure.events.schedule(event, now);
+    }
+
+    pub fn end_events(&self) {
+        self.lock().events.end_all();
     }
 
     /// Serves ARM, login and `/sim/` over TLS at `address`, and instance metadata on a free loopback port.

@@ -30,6 +30,7 @@ const PAUSE_WITHOUT_HINT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
+    Urgent,
     Normal,
     Background,
 }
@@ -54,6 +55,8 @@ struct Gate {
     /// One for each [`Class`], so that paused deletes do not block writes that share a bucket.
     queues: [Queue<()>; 3],
     background: Queue<()>,
+    /// Whoever holds it is next, ahead of all in the queues.
+    urgent: Queue<()>,
     /// A reply can show more room than a waiter counted on.
     replies: Notify,
 }
@@ -92,8 +95,16 @@ impl Budget {
                 }
             }
             for gate in &gates {
-                places.push(gate.queues[class as usize].lock().await);
+                let queue = if priority == Priority::Urgent {
+                    &gate.urgent
+                } else {
+                    &gate.queues[class as usize]
+                };
+                places.push(queue.lock().await);
                 gate.wait_for_room(false).await?;
+            }
+            for gate in gates.iter().filter(|_| priority != Priority::Urgent) {
+                drop(gate.urgent.lock().await);
             }
             // A narrow bucket may have been paused during the wait for a wide one.
             if !gates.iter().any(|gate| gate.is_short(Priority::Normal)) {
@@ -144,6 +155,7 @@ impl Gate {
             bucket,
             queues: Default::default(),
             background: Queue::default(),
+            urgent: Queue::default(),
             replies: Notify::new(),
         }
     }

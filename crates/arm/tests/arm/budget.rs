@@ -201,6 +201,17 @@ async fn background_reads_leave_room_and_still_finish() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_urgent_write_passes_all_that_wait() {
+    let client = Fake::healthy().client().await;
+    let urgent = client.urgent();
+    let crowd = tokio::spawn(async move { try_join_all((0..1000).map(|_| put(&client))).await });
+    sleep(seconds(5)).await;
+    assert!(timed(put(&urgent)).await < Duration::from_millis(500));
+    assert!(!crowd.is_finished());
+    assert_eq!(crowd.await.unwrap().unwrap().len(), 1000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_rate_limit_keys_take_effect() {
     let fake = Fake::healthy();
     let keys = json!({

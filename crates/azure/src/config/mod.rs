@@ -161,8 +161,19 @@ impl Config {
 
     /// Reads only who logs in, and where. No other key can stop a program that needs no other.
     pub fn parse_login(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
+        Self::parse_login_without(&[], bytes, env)
+    }
+
+    /// The login of a program that runs outside any pod, and so has no workload identity.
+    pub fn parse_host_login(bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
+        let keys = ["useFederatedWorkloadIdentityExtension", "useWorkloadIdentityExtension"];
+        Self::parse_login_without(&keys, bytes, env)
+    }
+
+    fn parse_login_without(left_out: &[&str], bytes: &[u8], env: Env<'_>) -> Result<Parsed> {
         let (notes, mut entries) = (Notes::default(), document::parse(bytes, &Self::keys()?)?);
-        let is_for_login = |key: &str| LOGIN_KEYS.iter().any(|it| it.eq_ignore_ascii_case(key));
+        let keys = LOGIN_KEYS.iter().filter(|it| !left_out.contains(it));
+        let is_for_login = |key: &str| keys.clone().any(|it| it.eq_ignore_ascii_case(key));
         entries.retain(|entry| is_for_login(&entry.key.text));
         let config = Self::from_entries(&entries, env, &notes, Required::Nothing)?;
         Ok(Parsed { config, warnings: notes.warnings.take() })

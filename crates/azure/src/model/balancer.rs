@@ -65,6 +65,9 @@ model! {
     PoolMemberProperties {
         address: Option<String> = "ipAddress",
         network: Option<Link> = "virtualNetwork",
+        /// Read-only: the IP configuration of a NIC member.
+        interface: Option<Link> = "networkInterfaceIPConfiguration",
+        admin_state: Option<Name> = "adminState",
     }
 
     /// An inbound NAT rule or NAT pool.
@@ -94,6 +97,13 @@ impl BalancerProperties {
 
     pub fn nat(&self) -> impl Iterator<Item = &Child<NatProperties>> {
         self.nat_rules.iter().chain(self.nat_pools.iter())
+    }
+
+    /// An admin state needs a rule with a probe, and does not go with inbound NAT rules.
+    pub fn honours_admin_state(&self, pool: &Name) -> bool {
+        let mut rules = self.rules.iter().map(|rule| &rule.properties);
+        rules.any(|rule| pool == rule.pool_name() && rule.probe.is_some())
+            && !self.nat().flat_map(|nat| &nat.properties.pool).any(|link| pool == link.id.name())
     }
 
     /// Whether a NAT rule or an outbound rule names the pool.
@@ -131,6 +141,28 @@ impl PoolMemberProperties {
     pub fn address(&self) -> Option<IpAddr> {
         self.address.as_ref()?.parse().ok()
     }
+
+    pub fn admin_state(&self) -> AdminState {
+        match self.admin_state.as_ref().filter(|it| !it.is_empty() && **it != *"None") {
+            None => AdminState::None,
+            Some(state) if *state == *"Down" => AdminState::Down,
+            Some(_) => AdminState::Up,
+        }
+    }
+
+    pub fn set_admin_state(&mut self, state: AdminState) {
+        self.admin_state = Some(format!("{state:?}").into());
+    }
+}
+
+/// What overrides the health probe for one member of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdminState {
+    None,
+    /// It gets no new connections, and keeps those that it has.
+    Down,
+    /// Any other state counts as this one.
+    Up,
 }
 
 impl NatProperties {

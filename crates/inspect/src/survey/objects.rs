@@ -106,9 +106,22 @@ impl Objects {
         Cluster {
             services: services.map(|service| (service.id.clone(), service)).collect(),
             nodes: nodes.map(|node| (node.name.clone(), node)).collect(),
-            endpoints: (self.slices.iter().filter(|_| !config.balancers.is_empty()))
+            endpoints: self
+                .slices
+                .iter()
                 .map(|(service, slices)| (service.clone(), hosts(slices)))
                 .collect(),
+            ready_endpoints: Some(
+                self.slices
+                    .iter()
+                    .map(|(service, slices)| {
+                        (
+                            service.clone(),
+                            slices.iter().flat_map(services_plan::ready_nodes).collect(),
+                        )
+                    })
+                    .collect(),
+            ),
             namespaces: (self.namespaces.iter())
                 .map(|(name, labels)| (name.clone(), Ok(labels.clone())))
                 .collect(),

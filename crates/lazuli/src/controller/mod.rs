@@ -12,8 +12,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::convert::Infallible;
-
 use anyhow::{Result, bail, ensure};
 use prometheus_client::registry::Registry;
 use runtime::Context;
@@ -23,7 +21,7 @@ pub use self::flags::{Flags, Https, Kube, Nodes};
 pub use self::ignored::{Group, Ignored, Table};
 pub use self::selection::{Choice, parse as parse_choice};
 
-pub async fn run(flags: Flags) -> Result<Infallible> {
+pub async fn run(flags: Flags, stop: impl Future<Output = ()>) -> Result<()> {
     announce(&flags.ignored, &flags.stray);
     let (settings, mut registry) = (flags.settings()?, Registry::default());
     let guests = guests::Guests::new(&flags.guests, &mut registry)?;
@@ -33,8 +31,10 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
             "--dry-run cannot go with --disk-endpoint or --autoscaler-address, which write"
         );
         let dry_run = dry_run::DryRun::new(flags.policy.policy(), &mut registry);
-        return runtime::process::run_dry(settings, registry, async |it| dry_run.run(it).await)
-            .await;
+        return tokio::select! {
+            ended = runtime::process::run_dry(settings, registry, async |it| dry_run.run(it).await) => ended.map(drop),
+            () = stop => Ok(()),
+        };
     }
     let policy = flags.policy.policy();
     let controllers = async |context: Context| {
@@ -44,7 +44,7 @@ pub async fn run(flags: Flags) -> Result<Infallible> {
             ended = guests.serve(context) => ended,
         }
     };
-    runtime::process::run(settings, registry, controllers).await
+    runtime::process::run(settings, registry, stop, controllers).await
 }
 
 /// Logs the version, and the parts of the command line that do nothing.

@@ -9,7 +9,7 @@ use crate::values::{duration, period};
 
 #[derive(Args, Debug)]
 #[group(id = "policy")]
-#[command(next_help_heading = "Drift, orphans and the brake")]
+#[command(next_help_heading = "Drift, orphans, the brake and draining")]
 pub struct Flags {
     /// What to do when something of a Service's was changed in Azure
     #[arg(long, value_name = "MODE", default_value = "repair")]
@@ -27,6 +27,9 @@ pub struct Flags {
     #[arg(long, value_name = "PERCENT", default_value_t = Policy::default().brake_percent)]
     #[arg(value_parser = value_parser!(u8).range(..=100))]
     brake_percent: u8,
+    /// With =false, a leaving Node gets new connections until its health probe fails
+    #[arg(long, default_value = "true")]
+    drain_leaving_nodes: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -47,6 +50,7 @@ impl Flags {
         policy.drift_period = self.drift_period;
         policy.orphan_grace = self.remove_orphans.then_some(self.orphan_grace_period);
         policy.brake_percent = self.brake_percent;
+        policy.drains = self.drain_leaving_nodes;
         policy
     }
 }

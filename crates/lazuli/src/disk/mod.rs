@@ -3,6 +3,7 @@
 mod cloud;
 mod flags;
 mod ignored;
+mod link;
 mod metrics;
 
 use std::sync::Arc;
@@ -10,19 +11,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use azure::Config;
-use disks_csi::node::{self, DiskLimit, Node, Sources};
-use disks_csi::{Controller, Server};
+use disks_csi::Server;
+use disks_csi::node::{self, Node, Sources};
 use prometheus_client::registry::Registry;
 use runtime::process::{kube_client, vitals};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::warn;
 
 pub use self::flags::{Controller as ControllerFlags, Flags};
+use self::link::Link;
 use crate::controller::announce;
-
-/// The sidecars make hundreds of calls at once, and each exchange in flight takes a TLS connection.
-const EXCHANGES_AT_ONCE: usize = 32;
 
 /// How long each optional step of the start may take.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -49,15 +47,24 @@ pub async fn run(flags: Flags) -> Result<()> {
     let loaded = cloud::load(&flags.cloud, kube.as_ref(), is_node).await;
     let loaded = tolerate(is_node, async { loaded }).await?;
     let (config, source) = loaded.map(|(config, source)| (Arc::new(config), source)).unzip();
-    let connecting = async {
-        let Some((config, source)) = config.as_ref().zip(source) else { return Ok(None) };
-        let credentials = source.credentials(kube.clone(), Config::parse_login);
-        connect(config, credentials, arm_metrics).await.map(Some).context("cannot reach Azure")
-    };
-    let azure = tolerate(is_node, connecting).await?.zip(config.clone());
-    let controller = (azure.clone()).map(|(arm, config)| {
-        Controller::new(arm, config, kube.clone(), flags.controller_options())
+    let link = config.clone().zip(source).map(|(config, source)| Link {
+        credentials: source.credentials(kube.clone(), Config::parse_login),
+        options: flags.controller_options(),
+        kube: kube.clone(),
+        config,
+        metrics: arm_metrics,
+        arm: Arc::default(),
+        controller: Arc::default(),
     });
+    if let Some(link) = &link {
+        tolerate(is_node, async { link.connect().await.map(Some) }).await?;
+    }
+    let late_controller = link.as_ref().map(|it| it.controller.clone()).unwrap_or_default();
+    let (controller, disk_limit) =
+        (late_controller.get().cloned(), link.as_ref().map(Link::disk_limit));
+    if let Some(link) = link.filter(|it| it.config.credential.is_some()) {
+        tokio::spawn(link.keep_trying());
+    }
 
     let node = match node_options {
         Some(options) => {
@@ -71,8 +78,8 @@ pub async fn run(flags: Flags) -> Result<()> {
             let sources = Sources {
                 metadata: tolerate(true, async { metadata(&flags, config.as_deref()) }).await?,
                 kubernetes: kube,
-                controller: controller.clone(),
-                disk_limit: azure.map(|(arm, config)| disk_limit(arm, config)),
+                controller: late_controller,
+                disk_limit,
             };
             Some(Node::new(options, sources))
         }
@@ -84,29 +91,6 @@ pub async fn run(flags: Flags) -> Result<()> {
         ended = metrics::serve(&flags.metrics_address, registry, is_node) => ended,
         Err(error) = server.serve(&flags.endpoint) => Err(error).with_context(|| format!("--endpoint {}", flags.endpoint)),
     }
-}
-
-async fn connect(
-    config: &Config,
-    credentials: arm::CredentialSource,
-    metrics: arm::Metrics,
-) -> arm::Result<arm::Client> {
-    let shared = Arc::new((arm::HttpTransport::new()?, Semaphore::new(EXCHANGES_AT_ONCE)));
-    let transport = move |request| {
-        let shared = shared.clone();
-        async move {
-            let (network, turns) = &*shared;
-            let _turn = turns.acquire().await?;
-            arm::Transport::send(network, request).await
-        }
-    };
-    let options = arm::Options {
-        metrics,
-        transport: Some(Arc::new(transport)),
-        credential_source: Some(credentials),
-        ..Default::default()
-    };
-    arm::Client::connect(config, options).await
 }
 
 /// A node mounts disks without Azure or Kubernetes, so neither may stop it or keep it waiting.
@@ -129,13 +113,4 @@ fn metadata(flags: &Flags, config: Option<&Config>) -> Result<Option<arm::Metada
         (endpoint, _) => endpoint.to_owned(),
     };
     Ok(Some(arm::Metadata::new(&endpoint)?))
-}
-
-/// The kubelet asks once, so the list is not kept.
-fn disk_limit(arm: arm::Client, config: Arc<Config>) -> DiskLimit {
-    Arc::new(move |location, size| {
-        let catalog =
-            apply::SizeCatalog::new(arm.clone(), config.group.subscription.clone(), location);
-        Box::pin(async move { catalog.get().await.get(&size)?.max_data_disks })
-    })
 }

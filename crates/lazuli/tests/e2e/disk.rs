@@ -159,7 +159,19 @@ async fn a_node_asks_arm_without_metadata_and_counts_the_machines_own_disks() ->
             json!([{"lun": 0, "name": "etcd", "createOption": "Empty", "diskSizeGB": 16}])
     });
     let metadata = format!("--instance-metadata-endpoint={}", world.server.imds_url("pool000001"));
-    for flags in [&[][..], &[no_kubernetes], &[&metadata], &["--reserved-data-disk-slot-num=1"]] {
+    let labels = json!({"node.kubernetes.io/instance-type": "Standard_D4s_v5"});
+    let metadata_of_node = json!({"name": "pool000001", "labels": labels});
+    world
+        .api
+        .apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata_of_node}))
+        .await?;
+    for flags in [
+        &[][..],
+        &[no_kubernetes],
+        &[&metadata],
+        &["--reserved-data-disk-slot-num=1"],
+        &["--get-node-info-from-labels"],
+    ] {
         assert_eq!(node_info(&world, flags).await?.0, 7, "{flags:?}");
     }
     Ok(())
@@ -209,4 +221,26 @@ async fn a_rotated_client_secret_needs_no_restart() -> anyhow::Result<()> {
     world.rotate_client_secret()?;
     client.create_volume(creating("pvc-2")).await?;
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_missed_azure_at_its_start_asks_it_later() -> anyhow::Result<()> {
+    let world = World::start().await?;
+    world
+        .sim
+        .inject(sim::Fault::new(sim::Effect::reply(400, "Trouble")).path("/metadata/endpoints"));
+    let mut node = world
+        .start_disk_driver(Path::new(LAZULI), &["--nodeid=pool000001", "--kubeconfig=/absent"])
+        .await?;
+    let mut client = NodeClient::new(node.channel.clone());
+    assert_eq!(
+        client.node_get_info(NodeGetInfoRequest {}).await.unwrap_err().code(),
+        Code::Unavailable
+    );
+    world.sim.clear_faults();
+    node.process
+        .wait_until("an answer", async || {
+            Ok(client.node_get_info(NodeGetInfoRequest {}).await.map(drop)?)
+        })
+        .await
 }

@@ -102,6 +102,43 @@ async fn only_the_leader_writes_and_the_standby_takes_over_after_a_kill() -> Res
 }
 
 #[tokio::test]
+async fn on_sigterm_the_leader_waits_for_its_writes_and_then_hands_over() -> Result<()> {
+    let world = World::start().await?;
+    // No standby would outwait this lease.
+    let launch = world.launch(LAZULI).flags(ELECT).flags(&["--leader-elect-lease-duration=1h"]);
+    let mut first = launch.start().await?;
+    first.wait_for_log("became the leader").await?;
+    let (mut second, mut third) = (launch.start().await?, launch.start().await?);
+    third.wait_for_log("standing by").await?;
+    let held = lease(&world.api).await?.holder_identity;
+    third.terminate()?;
+    assert!(third.wait().await?.success());
+    assert_eq!(lease(&world.api).await?.holder_identity, held);
+
+    let slowly =
+        |seconds| Fault::new(Effect::SlowReply(Duration::from_secs(seconds))).method(Method::PUT);
+    world.sim.inject(slowly(3).times(1));
+    let started = Timestamp::now();
+    world.api.apply_service(load_balancer("web", 80)).await?;
+    eventually("a first write", async || world.writes().pop().context("there is none")).await?;
+    first.terminate()?;
+    assert!(first.wait().await?.success() && first.log().contains("released the lease"));
+    second.wait_for_log("became the leader").await?;
+    assert!(lease(&world.api).await?.acquire_time.unwrap().0 >= started + Duration::from_secs(3));
+    world.api.wait_for_address("web").await?;
+
+    world.sim.clear_calls();
+    world.sim.inject(slowly(3600));
+    world.api.apply_service(load_balancer("other", 81)).await?;
+    eventually("a write that hangs", async || world.writes().pop().context("there is none"))
+        .await?;
+    second.terminate()?;
+    assert!(second.wait().await?.success() && second.log().contains("left to run out"));
+    assert_ne!(lease(&world.api).await?.holder_identity.unwrap(), "");
+    Ok(())
+}
+
+#[tokio::test]
 async fn it_shares_the_lease_with_a_rival_under_upstreams_rights() -> Result<()> {
     let world = World::start().await?;
     let rights = json!([{ "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"] }]);

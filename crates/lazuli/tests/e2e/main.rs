@@ -10,6 +10,7 @@ mod distributions;
 mod events;
 mod flags;
 mod leader;
+mod leaving;
 mod ledger;
 mod nodes;
 mod parity;

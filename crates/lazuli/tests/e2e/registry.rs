@@ -70,7 +70,8 @@ impl Machine {
         ensure!(output.status.success(), "{complaint}");
         let mut reply: Value = serde_json::from_slice(&output.stdout)?;
         assert_eq!(reply["kind"], "CredentialProviderResponse");
-        assert_eq!(reply["cacheKeyType"], "Registry");
+        let has_paths = flags.iter().any(|it| it.contains('/')) && reply["auth"] != json!({});
+        assert_eq!(reply["cacheKeyType"], if has_paths { "Image" } else { "Registry" });
         Ok(reply["auth"].take())
     }
 
@@ -96,7 +97,8 @@ fn granted(auth: &Value) -> Vec<&str> {
 }
 
 fn managed_identity() -> Value {
-    json!({"useManagedIdentityExtension": true, "aadClientId": "", "aadClientSecret": ""})
+    // Workload identity is for the controller's pod, which has the token.
+    json!({"useManagedIdentityExtension": true, "useWorkloadIdentityExtension": true, "aadClientId": "", "aadClientSecret": ""})
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -137,6 +139,9 @@ async fn a_mirror_gets_a_token_and_never_the_client_secret() -> Result<()> {
     let auth = machine.ask(&[&flag], json!({"image": "public.invalid/app"}))?;
     assert_eq!(granted(&auth), [&target, "public.invalid"]);
     assert_eq!(auth["public.invalid"]["username"], TOKEN_USER);
+    let by_path = format!("--registry-mirror=public.invalid/team:{target}");
+    let auth = machine.ask(&[&by_path], json!({"image": "public.invalid/team/app"}))?;
+    assert_eq!(granted(&auth), [&target, "public.invalid/team"]);
     for image in ["far.invalid/app", "public.invalid.other.invalid/app"] {
         assert_eq!(machine.ask(&[&flag], json!({"image": image}))?, json!({}));
     }

@@ -2,6 +2,7 @@
 
 mod controller;
 mod editor;
+mod maintenance;
 mod metadata;
 pub mod probe_proxy;
 pub mod process;

@@ -8,6 +8,8 @@ use runtime::process::listener;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+/// After it a connection lasts as long as kube-proxy keeps it, since a probe may use it again.
+const LONGEST_START: std::time::Duration = std::time::Duration::from_secs(30);
 const VERSION_1: &[u8] = b"PROXY ";
 /// The longest line of version 1, with its CRLF.
 const LONGEST_LINE: u64 = 107;
@@ -21,12 +23,12 @@ pub async fn run(address: SocketAddr, target_port: u16) -> Result<Infallible> {
     let bound =
         listener::listen(address, false).with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(%address, target_port, "passing probes on");
-    listener::serve(bound, |probe| pass_on(probe, target_port)).await
+    listener::serve_lasting(bound, |probe| pass_on(probe, target_port)).await
 }
 
 async fn pass_on(probe: TcpStream, port: u16) -> Result<()> {
     let mut probe = BufReader::new(probe);
-    let start = skip_header(&mut probe).await?;
+    let start = tokio::time::timeout(LONGEST_START, skip_header(&mut probe)).await??;
     let local: [SocketAddr; 2] =
         [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
     let Ok(mut target) = TcpStream::connect(&local[..]).await else {

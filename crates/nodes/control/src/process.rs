@@ -20,9 +20,10 @@ use runtime::process::{
 use runtime::watch::watch;
 
 use crate::editor::Editor;
+pub use crate::maintenance::Settings as Maintenance;
 use crate::reconciler::{Periods, Reconciler};
 use crate::store::{NodeChange, NodeStore, VersionedHost};
-use crate::{controller, metadata};
+use crate::{controller, maintenance, metadata};
 
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -32,6 +33,7 @@ pub struct Settings {
     pub name: Option<String>,
     pub origin: Origin,
     pub style: Style,
+    pub maintenance: Maintenance,
     /// How often the addresses are read.
     pub period: Duration,
     pub kube: KubeSettings,
@@ -89,7 +91,7 @@ async fn work(
     client: kube::Client,
     readiness: Readiness,
 ) -> Result<Infallible> {
-    let Settings { name, origin, style, period, .. } = settings;
+    let Settings { name, origin, style, maintenance, period, .. } = settings;
     let name = name
         .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into())
         .to_lowercase();
@@ -102,14 +104,17 @@ async fn work(
         |node| Some(VersionedHost::parse(node)),
         move |change| drop(sender.send(NodeChange::Nodes(change))),
     );
-    let (mut store, editor) = (NodeStore::new(updates, false), Editor::new(client, None));
+    let (mut store, editor) = (NodeStore::new(updates, false), Editor::new(client.clone(), None));
     let working = async {
         match Informant::of(origin).await? {
             Informant::Metadata(endpoint) => {
                 let metadata = arm::Metadata::new(&endpoint)?;
                 store.synced().await;
                 readiness.reset(true);
-                metadata::serve(metadata, period, style, store, editor).await;
+                tokio::select! {
+                    () = maintenance::serve(maintenance, name, client, metadata.clone()) => {}
+                    () = metadata::serve(metadata, period, style, store, editor) => {}
+                }
             }
             Informant::Nobody => {
                 warn!("disableCloudProvider is set: nothing runs");

@@ -9,6 +9,7 @@ mod host;
 mod identity;
 mod lifecycle;
 mod lookup;
+pub mod maintenance;
 mod memory;
 mod metadata;
 mod orphans;

@@ -56,7 +56,11 @@ impl Provider {
             ) if mirror.is_none() => (client_id.as_str(), secret.clone()),
             _ => (TOKEN_USER, registries.password(&registry, puller).await?),
         };
-        Ok(Response::granting(&registry, mirror, user, &password))
+        let mut response = Response::granting(&registry, mirror, user, &password);
+        if self.mirrors.iter().any(|it| it.divides(mirror::host_of(&request.image))) {
+            response.keep_for_this_image_only();
+        }
+        Ok(response)
     }
 
     /// A pod that brings a token never gets the Node's identity in its place.

@@ -29,6 +29,11 @@ impl FromStr for Mirror {
 }
 
 impl Mirror {
+    /// Whether it serves only some of the host's images.
+    pub(crate) fn divides(&self, host: &str) -> bool {
+        self.source.split_once('/').is_some_and(|(own, _)| own.eq_ignore_ascii_case(host))
+    }
+
     pub(crate) fn serves(&self, image: &str) -> bool {
         let image = image.to_ascii_lowercase();
         image

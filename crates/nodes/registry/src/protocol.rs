@@ -77,6 +77,10 @@ impl Response {
         }))
     }
 
+    pub(crate) fn keep_for_this_image_only(&mut self) {
+        self.0["cacheKeyType"] = json!("Image");
+    }
+
     /// It holds the password.
     pub fn expose(&self) -> String {
         format!("{}\n", self.0)

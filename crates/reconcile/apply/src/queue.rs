@@ -79,14 +79,21 @@ impl Queue {
             // A load balancer and its pools take turns, so that a stream of changes to one starves neither.
             let is_its_turn =
                 (write.target == write.resource) != self.wrote_whole.contains(&write.resource);
-            if !ready.contains_key(&write.resource) {
-                order.push(&write.resource);
-            } else if !is_its_turn {
-                continue;
+            match ready.get(&write.resource) {
+                None => order.push(&write.resource),
+                Some(other) if self.goes_first(other) => continue,
+                Some(_) if is_its_turn || self.goes_first(write) => {}
+                Some(_) => continue,
             }
             ready.insert(&write.resource, write);
         }
         order.into_iter().filter_map(|resource| ready.remove(resource)).collect()
+    }
+
+    /// An urgent write that keeps failing must not starve the others.
+    fn goes_first(&self, write: &Write) -> bool {
+        let attempts = self.attempts.get(&write.target);
+        write.effect.is_urgent && attempts.is_none_or(|it| it.failures <= FREE_CONFLICTS)
     }
 
     pub fn next_retry(&self) -> Option<Instant> {

@@ -62,7 +62,8 @@ impl Writer {
     }
 
     fn call(&self, write: &Write) -> (&'static str, Call) {
-        let (arm, target) = (self.arm.clone(), write.target.clone());
+        let arm = if write.effect.is_urgent { self.arm.urgent() } else { self.arm.clone() };
+        let target = write.target.clone();
         let condition = match &write.precondition {
             Precondition::Etag(etag) => Condition::IfMatch(etag.clone()),
             Precondition::Absent => Condition::IfAbsent,

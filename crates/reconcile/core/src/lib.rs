@@ -6,6 +6,7 @@
 mod backoff;
 pub mod brake;
 mod family;
+pub mod leaving;
 mod machines;
 mod namesakes;
 mod observed;

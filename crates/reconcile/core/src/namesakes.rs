@@ -13,7 +13,7 @@ const INSTANCE_DIGITS: usize = 6;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SystemUuid {
     uuid: Option<u128>,
-    /// A Node with another provider's ID may be no Azure machine, so a name cannot outweigh its UUID.
+    /// A Node with another provider's ID may be no Azure machine, so only its UUID can make it one.
     must_match: bool,
 }
 
@@ -34,6 +34,11 @@ impl SystemUuid {
             uuid: info.and_then(|info| parse_uuid(&info.system_uuid)),
             must_match: Provider::of(node) == Provider::Other,
         }
+    }
+
+    /// Whether the machine is not the Node's, although it has the Node's name.
+    pub fn rules_out(&self, vm_id: Option<&str>) -> bool {
+        self.must_match && self.matches(vm_id) != Some(true)
     }
 
     /// `None` unless both are known. Some firmware shows the first three fields byte-swapped.
@@ -78,7 +83,7 @@ impl Namesakes {
             (Some(id), _) => return Ok(Some(id)),
             _ if !self.unreadable.is_empty() => {}
             (None, []) => return Ok(None),
-            _ if uuid.must_match && self.are_all_others(uuid) => return Ok(None),
+            _ if uuid.must_match => return Ok(None),
             // Where two sets share a prefix, the Node's own instance may be the one that is gone.
             (None, [(id, _)]) if self.instances.len() < 2 || !self.instances.contains(id) => {
                 return Ok(Some(id));

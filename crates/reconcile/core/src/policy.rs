@@ -12,6 +12,8 @@ pub struct Policy {
     pub orphan_grace: Option<Duration>,
     /// The largest share of the routes, pool members or Nodes that may go without the brake.
     pub brake_percent: u8,
+    /// Whether the pool members of leaving Nodes get the admin state `Down`.
+    pub drains: bool,
 }
 
 /// What becomes of a change that someone made in Azure to what is a Service's.
@@ -29,6 +31,7 @@ impl Default for Policy {
             drift_period: Duration::from_secs(60),
             orphan_grace: None,
             brake_percent: 30,
+            drains: true,
         }
     }
 }

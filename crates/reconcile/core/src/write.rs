@@ -1,6 +1,6 @@
 //! One request to Azure, and what later plans must know of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::model::Tracked;
@@ -48,6 +48,10 @@ pub struct Effect {
     pub awaited_by: BTreeSet<ServiceId>,
     /// The Nodes whose pool membership it changes.
     pub nodes: Vec<String>,
+    /// The Nodes whose admin state it changes, each with whether to `Down`.
+    pub drained: BTreeMap<String, bool>,
+    /// It goes ahead of other writes to its resource, and of all that wait for the budget.
+    pub is_urgent: bool,
     /// The backend pools that gain a member, and those that lose one.
     pub joined_pools: BTreeSet<ResourceId>,
     pub left_pools: BTreeSet<ResourceId>,
@@ -71,6 +75,8 @@ impl Write {
                 services: BTreeSet::new(),
                 awaited_by: BTreeSet::new(),
                 nodes: Vec::new(),
+                drained: BTreeMap::new(),
+                is_urgent: false,
                 joined_pools: BTreeSet::new(),
                 left_pools: BTreeSet::new(),
                 addresses: BTreeSet::new(),

@@ -133,6 +133,7 @@ impl Loader {
             let options = arm::Options {
                 credential_source: file.map(|it| it.credentials(None, Config::parse_login)),
                 metrics: self.metrics.clone(),
+                transport: Some(through(gate.clone())?),
                 write_gate: Some(Arc::new(move || gate.is_open())),
                 ..Default::default()
             };
@@ -145,4 +146,17 @@ impl Loader {
         self.in_force = Some(config);
         Ok(cloud)
     }
+}
+
+/// The network, with each write holding a pass. Logins are among them, so only a shut gate refuses here.
+fn through(gate: Gate) -> Result<Arc<dyn arm::Transport>> {
+    let network = Arc::new(arm::HttpTransport::new()?);
+    Ok(Arc::new(move |request: http::Request<_>| {
+        let (network, is_write) = (network.clone(), request.method() != http::Method::GET);
+        let pass = is_write.then(|| gate.pass().ok_or("this process is stopping")).transpose();
+        async move {
+            let _pass = pass?;
+            arm::Transport::send(&*network, request).await
+        }
+    }))
 }

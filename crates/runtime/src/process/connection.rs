@@ -68,8 +68,8 @@ impl Connection {
         self.pool().default_namespace().to_owned()
     }
 
-    /// `admit` runs before each attempt, outside its deadline. An error from `admit` ends the call.
-    pub async fn send<Admission: Future<Output = Result<(), BoxError>>>(
+    /// `admit` runs before each attempt, outside its deadline. Its value lives as long as the attempt, and its error ends the call.
+    pub async fn send<Pass, Admission: Future<Output = Result<Pass, BoxError>>>(
         &self,
         request: Request<Body>,
         admit: impl Fn() -> Admission,
@@ -80,9 +80,10 @@ impl Connection {
         }
         let (body, mut retries) = (body.collect_bytes().await?, Retries::default());
         loop {
-            admit().await?;
+            let pass = admit().await?;
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
             let result = self.attempt(request, retries.deadline()).await;
+            drop(pass);
             count_request(&self.host, &head.method, result.as_ref().ok().map(Response::status));
             let Some(pause) = retries.pause_after(result.as_ref().ok()) else { return result };
             debug!(method = %head.method, path = head.uri.path(), ?pause, "repeating a request");

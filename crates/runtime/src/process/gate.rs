@@ -1,12 +1,19 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 use tokio::time::Instant;
 
 /// Whether this process may write now.
 ///
 /// It closes by the clock alone, so neither a hung renewal nor a paused process can keep it open.
 #[derive(Clone)]
-pub struct Gate(Arc<Mutex<State>>);
+pub struct Gate {
+    state: Arc<Mutex<State>>,
+    /// Each write shares it from its sending until its reply.
+    passage: Arc<RwLock<()>>,
+}
+
+pub type Pass = OwnedRwLockReadGuard<()>;
 
 #[derive(Clone, Copy)]
 enum State {
@@ -17,20 +24,31 @@ enum State {
 
 impl Gate {
     pub fn closed() -> Self {
-        Self(Arc::new(Mutex::new(State::Closed)))
+        Self { state: Arc::new(Mutex::new(State::Closed)), passage: Arc::default() }
     }
 
     /// The gate of a process that takes part in no election.
     pub fn always_open() -> Self {
-        Self(Arc::new(Mutex::new(State::AlwaysOpen)))
+        Self { state: Arc::new(Mutex::new(State::AlwaysOpen)), passage: Arc::default() }
     }
 
     pub fn is_open(&self) -> bool {
-        match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        match *self.state.lock().unwrap_or_else(PoisonError::into_inner) {
+            _ if self.pass().is_none() => false,
             State::Closed => false,
             State::OpenUntil(deadline) => Instant::now() < deadline,
             State::AlwaysOpen => true,
         }
+    }
+
+    /// To be held while a write is under way. `None` once the gate is being shut.
+    pub fn pass(&self) -> Option<Pass> {
+        self.passage.clone().try_read_owned().ok()
+    }
+
+    /// Admits no further write, whatever renewal may come, and waits for those under way. It stays shut while the result lives.
+    pub async fn shut(&self) -> OwnedRwLockWriteGuard<()> {
+        self.passage.clone().write_owned().await
     }
 
     pub fn open_until(&self, deadline: Instant) {
@@ -42,7 +60,7 @@ impl Gate {
     }
 
     fn set(&self, state: State) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = state;
+        *self.state.lock().unwrap_or_else(PoisonError::into_inner) = state;
     }
 }
 

@@ -121,10 +121,9 @@ pub fn client(connection: Connection, rate: Option<Rate>, gate: Gate) -> Client 
                         pace.lock().unwrap_or_else(PoisonError::into_inner).reserve(Instant::now());
                     sleep(wait).await;
                 }
-                if is_write && !gate.is_open() {
-                    return Err(BoxError::from("this process is not the leader"));
-                }
-                Ok(())
+                let pass = || gate.pass().filter(|_| gate.is_open());
+                let pass = || pass().ok_or(BoxError::from("this process is not the leader"));
+                is_write.then(pass).transpose()
             };
             connection.send(request, admit).await
         }

@@ -47,6 +47,18 @@ pub async fn serve<Conversation: Future<Output = Result<()>> + Send + 'static>(
     listener: TcpListener,
     mut converse: impl FnMut(TcpStream) -> Conversation,
 ) -> Result<Infallible> {
+    let limited = |stream| {
+        let served = timeout(CONNECTION_LIFETIME, converse(stream));
+        async { served.await? }
+    };
+    serve_lasting(listener, limited).await
+}
+
+/// Likewise, but only their number limits the connections.
+pub async fn serve_lasting<Conversation: Future<Output = Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    mut converse: impl FnMut(TcpStream) -> Conversation,
+) -> Result<Infallible> {
     let mut tasks = JoinSet::new();
     let mut oldest_first = VecDeque::<AbortHandle>::new();
     loop {
@@ -66,9 +78,9 @@ pub async fn serve<Conversation: Future<Output = Result<()>> + Send + 'static>(
         {
             oldest.abort();
         }
-        let served = timeout(CONNECTION_LIFETIME, converse(stream));
+        let served = converse(stream);
         oldest_first.push_back(tasks.spawn(async {
-            if let Err(error) = served.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            if let Err(error) = served.await {
                 debug!(%error, "a connection failed");
             }
         }));

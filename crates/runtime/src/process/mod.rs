@@ -19,11 +19,14 @@ pub mod watchdog;
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 pub use self::accounts::Accounts;
@@ -38,10 +41,12 @@ pub use self::source::{Source, read_file, value_of};
 pub use self::unelected::run_unelected;
 
 use self::cloud::Loader;
-use self::election::Elector;
+use self::election::{Elector, Resignation};
 use self::gate::Gate;
 use crate::{Context, Metrics, Options};
 
+/// Two of these fit well within a pod's usual 30 s of grace.
+const LONGEST_HANDOVER_STEP: Duration = Duration::from_secs(5);
 /// Where Leases are kept when there is no election.
 const LEASE_NAMESPACE: &str = "kube-system";
 
@@ -59,16 +64,41 @@ pub struct Settings {
     pub https: Option<HttpsSettings>,
 }
 
-/// Runs until the start fails or the lease is lost. Dropping the future stops everything.
+/// Runs until the start fails, the lease is lost or `stop` ends. Dropping the future stops everything.
 ///
 /// `controllers` runs while this process leads, and starts again when the configuration changes.
 pub async fn run(
     settings: Settings,
     registry: Registry,
+    stop: impl Future<Output = ()>,
     controllers: impl AsyncFn(Context) -> Result<Infallible>,
-) -> Result<Infallible> {
+) -> Result<()> {
     let gate = if settings.election.is_some() { Gate::closed() } else { Gate::always_open() };
-    host(settings, gate, registry, controllers).await
+    let resignation = OnceLock::new();
+    let mut hosting = Box::pin(host(settings, gate.clone(), &resignation, registry, controllers));
+    tokio::select! {
+        ended = &mut hosting => return ended.map(drop),
+        () = stop => {}
+    }
+    let Some(resignation) = resignation.get() else { return Ok(()) };
+    // A write that is dropped may still arrive, so the Lease is held until each has its reply.
+    let shut = tokio::select! {
+        biased;
+        shut = timeout(LONGEST_HANDOVER_STEP, gate.shut()) => shut.ok(),
+        _ = &mut hosting => None,
+    };
+    drop(hosting);
+    let Some(_shut) = shut else {
+        warn!("a write has no reply yet, so the lease is left to run out");
+        return Ok(());
+    };
+    match timeout(LONGEST_HANDOVER_STEP, resignation.release()).await {
+        Ok(Ok(false)) => {}
+        Ok(Ok(true)) => info!("released the lease"),
+        Ok(Err(error)) => warn!(%error, "cannot release the lease"),
+        Err(_) => warn!("cannot release the lease: the API server did not answer"),
+    }
+    Ok(())
 }
 
 /// Runs `work` in place of the controllers. It takes no Lease, and its clients refuse every write.
@@ -78,12 +108,14 @@ pub async fn run_dry(
     work: impl AsyncFn(Context) -> Result<Infallible>,
 ) -> Result<Infallible> {
     info!("this is a dry run: no Lease is taken and nothing is written");
-    host(Settings { election: None, ..settings }, Gate::closed(), registry, work).await
+    host(Settings { election: None, ..settings }, Gate::closed(), &OnceLock::new(), registry, work)
+        .await
 }
 
 async fn host(
     settings: Settings,
     gate: Gate,
+    resignation: &OnceLock<Resignation>,
     mut registry: Registry,
     work: impl AsyncFn(Context) -> Result<Infallible>,
 ) -> Result<Infallible> {
@@ -131,6 +163,7 @@ async fn host(
     }
 
     if let Some(mut elector) = elector {
+        resignation.get_or_init(|| elector.resignation());
         readiness.reset(true);
         tokio::select! {
             Some(ended) = tasks.join_next() => return ended?,

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod convert;
+mod drain;
 mod error;
 mod grow;
 mod options;
@@ -24,6 +25,7 @@ pub mod wire {
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use drain::Drain;
 pub use provider::{Provider, Selection};
 pub use scaling_plan::{Discovery, GroupSpec};
 pub use server::{Access, Settings, serve};

@@ -11,6 +11,7 @@ use azure::{Config, Name, ResourceId};
 use scaling_plan::{Discovery, Group, GroupSpec, Ticket};
 use tokio::task::JoinSet;
 
+use crate::drain::{Balancers, Drain};
 use crate::error::{Error, Result};
 use crate::grow::Deployer;
 use crate::lock;
@@ -45,6 +46,8 @@ pub(crate) struct Shared {
     pub arm: arm::Client,
     pub config: Arc<Config>,
     pub selection: Selection,
+    pub drain: Drain,
+    pub balancers: Balancers,
     pub groups: Mutex<BTreeMap<Name, Arc<Handle>>>,
     pub readers: Readers,
     pub deployer: Deployer,
@@ -74,6 +77,7 @@ impl Provider {
         arm: arm::Client,
         config: Arc<Config>,
         selection: Selection,
+        drain: Drain,
     ) -> anyhow::Result<Self> {
         selection.check()?;
         let are_pools = config.vm_type == VmType::Standard;
@@ -92,6 +96,8 @@ impl Provider {
             arm,
             config,
             selection,
+            drain,
+            balancers: Balancers::default(),
             readers: Readers::default(),
             deployer: Deployer::default(),
             teardowns: KeyedLock::default(),

@@ -12,13 +12,14 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tracing::{info, warn};
 
 use crate::wire::cloud_provider_server::CloudProviderServer;
-use crate::{Provider, Selection};
+use crate::{Drain, Provider, Selection};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub address: SocketAddr,
     pub access: Access,
     pub selection: Selection,
+    pub drain: Drain,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +78,7 @@ pub async fn serve(
     let incoming = TcpIncoming::bind(address)
         .with_context(|| format!("cannot listen on {address}"))?
         .with_nodelay(Some(true));
-    let provider = Provider::start(arm, config, settings.selection)?;
+    let provider = Provider::start(arm, config, settings.selection, settings.drain)?;
     info!(address = %incoming.local_addr()?, "serving node groups");
     // Only with a shutdown signal do the connections notice that this future was dropped.
     server

@@ -70,16 +70,25 @@ impl Provider {
         if !handle.group().lists(&nodes) {
             self.look_again(&handle, deadline).await;
         }
-        let machines = handle.group().doom(&nodes, apply::now())?;
+        let (machines, leavers) = {
+            let mut group = handle.group();
+            let machines = group.doom(&nodes, apply::now())?;
+            let leavers = group.hold_for_drain(&nodes, &machines);
+            (machines, leavers)
+        };
         if machines.is_empty() {
             return Ok(());
         }
-        let (verdict, answer) = Verdict::until(deadline);
-        if handle.is_pool {
-            self.0.spawn(self.0.clone().retire(handle, machines, verdict));
-        } else {
-            self.0.spawn(self.0.clone().shrink(handle, machines, verdict));
-        }
+        let ((verdict, answer), shared) = (Verdict::until(deadline), self.0.clone());
+        self.0.spawn(async move {
+            shared.await_drain(leavers).await;
+            handle.group().end_drain(&machines);
+            if handle.is_pool {
+                shared.retire(handle, machines, verdict).await;
+            } else {
+                shared.shrink(handle, machines, verdict).await;
+            }
+        });
         answer.await
     }
 

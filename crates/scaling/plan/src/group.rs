@@ -105,6 +105,8 @@ pub struct Group {
     /// Members that are to go, and those of them for which nothing has been sent yet.
     doomed: BTreeMap<ResourceId, Ground>,
     unsent: BTreeSet<ResourceId>,
+    /// Those of them that wait for their connections to end.
+    draining: BTreeSet<ResourceId>,
     /// The instances that we have lately deleted, and when a list first lacked each.
     deleted: BTreeMap<ResourceId, Instant>,
 }
@@ -146,6 +148,7 @@ impl Group {
             written_off: 0,
             doomed: BTreeMap::new(),
             unsent: BTreeSet::new(),
+            draining: BTreeSet::new(),
             deleted: BTreeMap::new(),
         }
     }

@@ -33,6 +33,7 @@ struct Controller {
     locker: Locker,
     namespaces: Namespaces,
     orphans: Orphans,
+    events: Events,
     metrics: Metrics,
     /// The latest plan, which is current unless `is_outdated`.
     plan: Plan,
@@ -62,11 +63,12 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
     let mut it = Controller {
         reconciler: Reconciler::new(settings, context.arm.clone(), policy, &records),
         ledger,
-        intake: Intake::default(),
-        reporter: Reporter::new(accounts.services.clone(), events, context.metrics.clone()),
+        intake: Intake::new(&context.config),
+        reporter: Reporter::new(accounts.services.clone(), events.clone(), context.metrics.clone()),
         locker: Locker::new(accounts.provider.clone()),
         namespaces: Namespaces::new(accounts.provider.clone()),
         orphans: Orphans::default(),
+        events,
         metrics: context.metrics.clone(),
         plan: Plan::default(),
         is_outdated: true,
@@ -132,7 +134,13 @@ impl Controller {
         true
     }
 
-    fn note_hosts(&mut self, WriteResult { effect, result, .. }: &WriteResult) {
+    fn note_hosts(&mut self, WriteResult { resource, effect, result, .. }: &WriteResult) {
+        for (name, is_down) in effect.drained.iter().filter(|_| result.is_ok()) {
+            let (reason, what) =
+                if *is_down { ("Drained", "no new") } else { ("Undrained", "new") };
+            let message = format!("Load balancer {} sends it {what} connections", resource.name());
+            self.intake.node_reference(name).inspect(|it| self.events.normal(it, reason, &message));
+        }
         match result {
             _ if effect.nodes.is_empty() => {}
             Err(_) => self.metrics.failed(UPDATE),
@@ -146,6 +154,7 @@ impl Controller {
     }
 
     async fn round(&mut self) {
+        self.reconciler.set_lacks_ledger(self.ledger.is_forbidden());
         let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan_apart());
         let wants_writes = !(ready.is_empty() && plan.writes.is_empty());
         if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {

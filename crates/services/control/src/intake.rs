@@ -9,7 +9,7 @@ use kube::{Api, Resource, ResourceExt};
 use reconcile::ServiceId;
 use runtime::Context;
 use runtime::watch::{Change, watch};
-use services_plan::{Node, Outcome, Plan, Service};
+use services_plan::{Node, Outcome, Plan, Service, ready_nodes};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -28,11 +28,13 @@ pub enum Sighting {
 pub struct Slice {
     service: String,
     nodes: BTreeSet<String>,
+    ready: BTreeSet<String>,
 }
 
 /// What is known of the watched objects, by UID.
-#[derive(Default)]
 pub struct Intake {
+    /// Only with several load balancers does a Local Service have a pool of its own.
+    pools_follow_slices: bool,
     services: Option<BTreeMap<String, ServiceId>>,
     nodes: Option<BTreeMap<String, String>>,
     slices: Option<BTreeMap<String, Slice>>,
@@ -45,12 +47,18 @@ pub fn start_watches(
 ) -> mpsc::UnboundedReceiver<Sighting> {
     let (sender, receiver) = mpsc::unbounded_channel();
     let (config, to) = (context.config.clone(), sender.clone());
+    let (wants_slices, mut slices_wanted) =
+        tokio::sync::watch::channel(!config.balancers.is_empty());
     let parse = move |object: &core::Service| {
         let reference = ObjectReference {
             resource_version: object.resource_version(),
             ..object.object_ref(&())
         };
-        Some(Box::new((Service::parse(object, &config)?, reference)))
+        let service = Service::parse(object, &config)?;
+        if service.is_local() {
+            wants_slices.send_replace(true);
+        }
+        Some(Box::new((service, reference)))
     };
     let all = watcher::Config::default;
     tasks.spawn(watch(Api::all(context.kube.clone()), all(), parse, move |change| {
@@ -65,17 +73,14 @@ pub fn start_watches(
     });
 
     let deliver = move |change| drop(sender.send(Sighting::Slices(change)));
-    // Only with several load balancers does a Local Service have a pool of its own.
-    if context.config.balancers.is_empty() {
-        deliver(Change::All(BTreeMap::new()));
-    } else {
-        tasks.spawn(watch(
-            Api::all(context.kube.clone()),
-            all().labels(SLICE_OWNER),
-            Slice::parse,
-            deliver,
-        ));
-    }
+    let slices =
+        watch(Api::all(context.kube.clone()), all().labels(SLICE_OWNER), Slice::parse, deliver);
+    // Many clusters have no Local Service, and some do not grant the right.
+    tasks.spawn(async move {
+        if slices_wanted.wait_for(|it| *it).await.is_ok() {
+            slices.await;
+        }
+    });
     receiver
 }
 
@@ -83,14 +88,21 @@ impl Slice {
     fn parse(slice: &EndpointSlice) -> Option<Self> {
         let service = format!("{}/{}", slice.namespace()?, slice.labels().get(SLICE_OWNER)?);
         let nodes = slice.endpoints.iter().filter_map(|endpoint| endpoint.node_name.clone());
-        Some(Self { service, nodes: nodes.collect() })
+        Some(Self { service, nodes: nodes.collect(), ready: ready_nodes(slice).collect() })
     }
 }
 
 impl Intake {
+    pub fn new(config: &azure::Config) -> Self {
+        let pools_follow_slices = !config.balancers.is_empty();
+        Self { pools_follow_slices, services: None, nodes: None, slices: None }
+    }
+
     /// Whether every watch has given a complete list.
     pub fn is_synced(&self) -> bool {
-        self.services.is_some() && self.nodes.is_some() && self.slices.is_some()
+        self.services.is_some()
+            && self.nodes.is_some()
+            && (self.slices.is_some() || !self.pools_follow_slices)
     }
 
     pub fn node_reference(&self, name: &str) -> Option<ObjectReference> {
@@ -174,6 +186,7 @@ impl Intake {
     }
 
     fn absorb_slices(&mut self, change: Change<Slice>, reconciler: &mut Reconciler) -> bool {
+        let is_first = self.slices.is_none();
         let known = self.slices.get_or_insert_default();
         let mut touched: BTreeMap<String, Option<BTreeSet<String>>> = BTreeMap::new();
         for (uid, seen) in change.against(known.keys()) {
@@ -184,16 +197,19 @@ impl Intake {
                 known.extend(seen.map(|slice| (uid, slice)));
             }
         }
+        let mut ready: BTreeMap<_, _> =
+            touched.keys().map(|it| (it.clone(), BTreeSet::new())).collect();
         for slice in known.values() {
             if let Some(nodes) = touched.get_mut(&slice.service) {
                 nodes.get_or_insert_default().extend(slice.nodes.iter().cloned());
+                ready.entry(slice.service.clone()).or_default().extend(slice.ready.iter().cloned());
             }
         }
-        let is_news = reconciler
-            .cluster()
-            .services
-            .values()
-            .any(|service| touched.contains_key(service.key.as_str()));
+        let cluster = reconciler.cluster();
+        let mut local = cluster.services.values().filter(|it| it.is_local());
+        let is_news = (is_first || local.any(|service| touched.contains_key(service.key.as_str())))
+            && (self.pools_follow_slices || cluster.nodes.values().any(|it| it.is_leaving));
+        reconciler.set_ready_endpoints(ready);
         touched.into_iter().for_each(|(service, nodes)| reconciler.set_endpoints(service, nodes));
         is_news
     }

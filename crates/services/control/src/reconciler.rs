@@ -100,6 +100,17 @@ impl Reconciler {
         };
     }
 
+    /// The Nodes with a ready endpoint, for the Services that have changed. The first call says that all are known.
+    pub fn set_ready_endpoints(&mut self, services: BTreeMap<String, BTreeSet<String>>) {
+        let known = self.cluster.ready_endpoints.get_or_insert_default();
+        known.extend(services);
+        known.retain(|_, nodes| !nodes.is_empty());
+    }
+
+    pub fn set_lacks_ledger(&mut self, lacks_ledger: bool) {
+        self.memory.lacks_ledger = lacks_ledger;
+    }
+
     pub fn set_namespace(&mut self, name: String, labels: Result<Labels, String>) {
         self.cluster.namespaces.insert(name, labels);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use reconcile::{Labels, ServiceId};
 
 use crate::node::{Membership, Node};
@@ -14,6 +15,8 @@ pub struct Cluster {
     pub nodes: BTreeMap<String, Node>,
     /// The Nodes in the EndpointSlices of each Service that has any, by `namespace/name`.
     pub endpoints: BTreeMap<String, BTreeSet<String>>,
+    /// Those of them with a ready endpoint. `None` until EndpointSlices have been listed.
+    pub ready_endpoints: Option<BTreeMap<String, BTreeSet<String>>>,
     /// The labels of the namespaces read so far, or why they cannot be read.
     pub namespaces: BTreeMap<String, Result<Labels, String>>,
 }
@@ -23,4 +26,10 @@ impl Cluster {
     pub(crate) fn joining_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(|node| node.membership == Membership::Joins)
     }
+}
+
+/// The Nodes on which a slice has a ready endpoint. Kubernetes takes an unknown state for ready.
+pub fn ready_nodes(slice: &EndpointSlice) -> impl Iterator<Item = String> {
+    let is_ready = |it: &&Endpoint| it.conditions.as_ref().is_none_or(|it| it.ready != Some(false));
+    slice.endpoints.iter().filter(is_ready).filter_map(|it| it.node_name.clone())
 }

@@ -21,6 +21,8 @@ pub struct Ledger {
     pub(crate) services: BTreeMap<ServiceId, Claim>,
     /// The addresses of Nodes, each with its machine, until no pool or security rule has them.
     pub(crate) nodes: BTreeMap<IpAddr, Option<ResourceId>>,
+    /// The pool members that we have set Down, as `{load balancer}/{pool}/{member}`.
+    pub(crate) drained: BTreeSet<String>,
     pub(crate) brake: BrakeRecord,
     pub(crate) overridden_tags: OverriddenTags,
 }
@@ -75,6 +77,7 @@ impl Claim {
 
 const SERVICE: &str = "service";
 const NODE: &str = "node";
+const DOWN: &str = "down";
 const BRAKE: &str = "brake";
 const TAGS: &str = "tags";
 
@@ -95,6 +98,9 @@ impl Ledger {
         Self {
             services: section(records, SERVICE, |id| id.strip_prefix('a').map(ServiceId::from_uid)),
             nodes: section(records, NODE, |address| address.parse().ok()),
+            drained: section::<_, bool>(records, DOWN, |it| Some(it.to_owned()))
+                .into_keys()
+                .collect(),
             brake: section(records, BRAKE, |trace| trace.parse().ok()),
             overridden_tags: section(records, TAGS, |id| id.parse().ok()),
         }
@@ -117,7 +123,9 @@ impl Ledger {
             let new = new.map(|(it, value)| (key(it), serde_json::to_string(value).ok()));
             gone.map(|it| (key(it), None)).chain(new).collect()
         }
+        let drained = |it: &Self| it.drained.iter().map(|key| (key.clone(), true)).collect();
         let sections = [
+            section(DOWN, &drained(before), &drained(self)),
             section(SERVICE, &before.services, &self.services),
             section(NODE, &before.nodes, &self.nodes),
             section(BRAKE, &before.brake, &self.brake),

@@ -36,7 +36,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, ready_nodes};
 pub use ledger::{Ledger, LedgerChange};
 pub use memory::Memory;
 pub use node::Node;

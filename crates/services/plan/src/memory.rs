@@ -24,6 +24,8 @@ pub struct Memory {
     pub policy: Policy,
     pub quarantine: Quarantine<ServiceId>,
     pub taggings: Taggings,
+    /// The ledger may not be stored, so a restart would lose it.
+    pub lacks_ledger: bool,
     pub(crate) ledger: Ledger,
     /// The ledger is an earlier process's, which may have written more to Azure than it stored.
     pub(crate) is_restored: bool,
@@ -79,6 +81,7 @@ impl Memory {
         let ledger = Ledger {
             services: lessons.claims.clone(),
             nodes: lessons.nodes.clone(),
+            drained: lessons.drained.clone(),
             brake: self.brake.record(),
             overridden_tags: self.taggings.record(),
         };

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use azure::config::PoolType;
 use azure::{Config, Name, ResourceId};
 use k8s_openapi::api::core::v1 as core;
+use reconcile::leaving::{SCALE_DOWN_TAINT, is_leaving};
 use reconcile::provider::{GROUP_LABEL, MANAGED_LABEL};
 use reconcile::{Family, Labels, Provider, Step, SystemUuid, View};
 
@@ -12,7 +13,6 @@ const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 const LEGACY_ROLE: &str = "kubernetes.io/role";
-const SCALE_DOWN_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 /// What load balancing needs of a Node. A heartbeat changes none of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,9 @@ pub struct Node {
     pub provider: Provider,
     pub addresses: Vec<IpAddr>,
     pub control_plane: bool,
+    /// Its machine is about to stop or go.
+    pub is_leaving: bool,
+    pub(crate) is_ready: bool,
     pub(crate) system_uuid: SystemUuid,
     pub(crate) membership: Membership,
     /// Only the labels that a configured node selector reads.
@@ -33,6 +36,8 @@ pub enum Membership {
     Joins,
     /// Never added, and left in where it already is: an installer may have put it there.
     AsIs,
+    /// It is being removed. It is never added to a pool of addresses, and leaves one that cannot drain it.
+    Draining,
     Leaves,
 }
 
@@ -50,15 +55,17 @@ impl Node {
         let excluded = label(EXCLUDE)
             .is_some_and(|value| !(by_address && value.eq_ignore_ascii_case("false")));
         let mut taints = spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        let draining = node.metadata.deletion_timestamp.is_some()
-            || taints.any(|taint| taint.key == SCALE_DOWN_TAINT);
+        let is_scaled_down = taints.any(|taint| taint.key == SCALE_DOWN_TAINT);
+        let is_deleted = node.metadata.deletion_timestamp.is_some();
+        let mut conditions = node.status.iter().flat_map(|it| it.conditions.iter().flatten());
         let is_kept_out = control_plane && config.exclude_control_plane;
         let membership = match config.pool_type {
             _ if excluded => Membership::Leaves,
-            PoolType::NodeIp if draining || is_kept_out => Membership::Leaves,
+            PoolType::NodeIp if is_kept_out => Membership::Leaves,
+            PoolType::NodeIp if is_scaled_down || is_deleted => Membership::Draining,
             PoolType::NodeIp if is_elsewhere => Membership::AsIs,
             _ if is_elsewhere => Membership::Leaves,
-            _ if draining || is_kept_out => Membership::AsIs,
+            _ if is_scaled_down || is_deleted || is_kept_out => Membership::AsIs,
             _ => Membership::Joins,
         };
         let selectors =
@@ -72,6 +79,8 @@ impl Node {
                 .filter_map(|address| address.address.parse().ok())
                 .collect(),
             control_plane,
+            is_leaving: is_leaving(node),
+            is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
             system_uuid: SystemUuid::of(node),
             membership,
             labels: selected

@@ -81,6 +81,7 @@ fn plan_but_for(
     };
     let mut lessons = Lessons {
         nodes: pools.addresses.recorded.clone(),
+        drained: pools.drains.recorded.clone(),
         verdict: pools.departures.verdict.clone(),
         strays: pools.departures.strays.clone(),
         unwatched: pools.unwatched.clone(),

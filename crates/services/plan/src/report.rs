@@ -36,6 +36,7 @@ pub struct Plan {
 pub struct Lessons {
     pub claims: BTreeMap<ServiceId, Claim>,
     pub nodes: BTreeMap<IpAddr, Option<ResourceId>>,
+    pub drained: BTreeSet<String>,
     pub verdict: Verdict,
     /// Pool members without a Node, in sets that have Nodes.
     pub strays: BTreeSet<ResourceId>,

@@ -43,6 +43,8 @@ pub struct Setting {
     pub has_crowded_group: bool,
     /// An Azure policy rewrites a tag that `azure.json` asks for.
     pub has_tag_policy: bool,
+    /// Nodes are marked as leaving, and a scale-down waits for its drain.
+    pub has_leaving_nodes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +60,8 @@ pub enum Step {
     DropNode(usize),
     /// All Nodes are deleted, but for the one at this position if there is one. No kubelet registers for a time.
     DropNodes(Option<usize>, Duration),
+    /// The Node at this position is leaving for a time, and then stays after all.
+    Leave(usize, Duration),
     /// The Service's only Pod moves to the machine at this position.
     MoveEndpoint(u16, usize),
     /// The in-tree provider's rule for the Service turns up, if the Service is settled and open to all.
@@ -110,6 +114,7 @@ impl History {
             supersedes: random.bool(),
             members_move_etag: random.bool(),
             pages_lists: random.u8(..5) == 0,
+            has_leaving_nodes: !seed.is_multiple_of(3),
         };
         let steps = (0..random.usize(STEPS)).map(|at| {
             // The first steps make something to harm.
@@ -127,7 +132,19 @@ impl History {
                 }
             }
         }
+        for _ in (0..random.usize(1..6)).filter(|_| setting.has_leaving_nodes) {
+            let step = Step::Leave(random.usize(..60), SECOND * random.u32(1..90));
+            steps.insert(random.usize(1..=steps.len()), (step, Duration::ZERO));
+        }
         Self { seed, sabotage: None, setting, steps }
+    }
+
+    /// All other steps stay as they were, each at its time.
+    #[must_use]
+    pub fn without_leaving_nodes(mut self) -> Self {
+        self.steps.retain(|(step, _)| !matches!(step, Step::Leave(..)));
+        self.setting.has_leaving_nodes = false;
+        self
     }
 
     /// Drops every step that the first violation does not need.

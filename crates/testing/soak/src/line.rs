@@ -43,6 +43,7 @@ pub enum Sabotage {
     /// A Service is called ready while it only waits for its pool.
     ReportEarly,
     BlockProbes,
+    DrainEveryMember,
     /// The Services' ledger is read as empty, and the checker is not told.
     ForgetTheLedger,
     KeepLedgerRecords,
@@ -226,11 +227,15 @@ impl Sabotage {
         let array = match self {
             Self::DropAnotherRule => "/properties/loadBalancingRules",
             Self::ShiftLuns => "/properties/storageProfile/dataDisks",
+            Self::DrainEveryMember => "/properties/loadBalancerBackendAddresses",
             _ => "/properties/securityRules",
         };
         let parts = body.pointer_mut(array)?.as_array_mut()?;
         let is_ours = |rule: &Value| text(&rule["name"]).starts_with("k8s-azure-lb");
         match self {
+            Self::DrainEveryMember => {
+                parts.iter_mut().for_each(|it| it["properties"]["adminState"] = "Down".into())
+            }
             Self::DropUnknownFields => parts.iter_mut().for_each(|rule| {
                 rule["properties"]
                     .as_object_mut()

@@ -32,6 +32,9 @@ struct Flags {
     /// Leave out the volumes, and have far more bad edits and lost ledgers
     #[arg(long)]
     dense: bool,
+    /// Leave out the leaving Nodes
+    #[arg(long)]
+    nobody_leaves: bool,
     /// Make Lazuli break a promise, to see the checker notice
     #[arg(long, value_name = "HOW")]
     sabotage: Option<Sabotage>,
@@ -41,7 +44,7 @@ impl Flags {
     fn history(&self, seed: u64) -> History {
         let mut history = if self.dense { History::dense(seed) } else { History::new(seed) };
         history.sabotage = self.sabotage;
-        history
+        if self.nobody_leaves { history.without_leaving_nodes() } else { history }
     }
 }
 
@@ -81,10 +84,11 @@ fn soak(flags @ &Flags { count, from, jobs, .. }: &Flags) -> bool {
     std::thread::scope(|scope| (0..jobs.max(1)).for_each(|_| drop(scope.spawn(work))));
 
     let (counts, broken) = totals.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let Counts { simulated, requests, writes, faults, stale_reads, meddlings, kills } = counts;
+    let Counts { simulated, requests, writes, faults, stale_reads, meddlings, kills, drains } =
+        counts;
     let (hours, seconds) = (simulated.as_secs() / 3600, started.elapsed().as_secs());
     println!("{count} histories, {hours} simulated hours, {seconds} s");
-    println!("{requests} requests, {writes} writes checked");
+    println!("{requests} requests, {writes} writes checked, {drains} of them drains");
     println!(
         "{faults} faults, {stale_reads} stale reads, {meddlings} edits by others, {kills} kills"
     );

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::actors::{self, Process, Resize};
 use crate::ask::Ask;
 use crate::history::{History, SERVICES, Step, VOLUMES};
+use crate::ledgers::Mishap;
 use crate::world::{State, World};
 use crate::{Promise, Violation, meddling};
 
@@ -39,6 +40,8 @@ pub struct Counts {
     pub stale_reads: u64,
     pub meddlings: u64,
     pub kills: u64,
+    /// The writes that set pool members Down.
+    pub drains: u64,
 }
 
 impl AddAssign for Counts {
@@ -50,6 +53,7 @@ impl AddAssign for Counts {
         self.stale_reads += other.stale_reads;
         self.meddlings += other.meddlings;
         self.kills += other.kills;
+        self.drains += other.drains;
     }
 }
 
@@ -84,7 +88,11 @@ impl History {
             }
             let State { checker, counts, .. } = &mut *world.state();
             Outcome {
-                counts: Counts { simulated: checker.elapsed(), ..*counts },
+                counts: Counts {
+                    simulated: checker.elapsed(),
+                    drains: checker.drain_count,
+                    ..*counts
+                },
                 violations: std::mem::take(&mut checker.violations),
                 trace: checker.trace.take().unwrap_or_default(),
             }
@@ -105,7 +113,10 @@ impl History {
         if world.state().counts.meddlings > 0 {
             pause(world, reconcile::Policy::default().drift_period).await?;
         }
-        settle(world, Promise::Converges, |it| it.checker.unserved()).await?;
+        settle(world, Promise::Converges, |it| {
+            it.checker.unserved().or(it.checker.still_drained())
+        })
+        .await?;
 
         // A tag that does not stick may be tried again, less and less often.
         let retries = if self.setting.has_tag_policy { TAG_RETRIES } else { 0 };
@@ -253,12 +264,17 @@ impl State {
                 dropped.iter().for_each(|node| self.nodes.remove(node));
                 self.kubelets_are_silent_until = tokio::time::Instant::now() + time;
             }
+            Step::Leave(position, time) => {
+                node_at(position).into_iter().for_each(|it| self.mark_leaving(&it, time))
+            }
             Step::MoveEndpoint(service, position) => self.checker.move_endpoint(service, position),
             Step::MigratePools => {
                 self.migrates_pools = true;
                 self.wires.kill(Process::Controller, 0, Duration::ZERO);
             }
             Step::Ledger(mishap) => {
+                self.checker.may_have_forgotten_drains |=
+                    matches!(mishap, Mishap::Lost | Mishap::Stale(_));
                 self.leases.next_mishap = Some(mishap);
                 self.wires.kill(Process::Controller, 0, Duration::ZERO);
             }

@@ -29,7 +29,7 @@ pub const BALANCERS: [(&str, &str); 2] = [("kubernetes", SCALE_SET), ("second", 
 pub struct World {
     pub sim: Sim,
     pub config: Arc<Config>,
-    setting: Setting,
+    pub setting: Setting,
     /// One for each listener, since a shared channel wakes its listeners in a random order.
     bells: Arc<Mutex<Vec<watch::Sender<()>>>>,
     state: Arc<Mutex<State>>,
@@ -44,6 +44,8 @@ pub struct State {
     pub migrates_pools: bool,
     pub kubelets_are_silent_until: Instant,
     pub watch_is_stale_until: Instant,
+    /// The Nodes that are marked as leaving, and until when.
+    pub leaving: BTreeMap<String, Instant>,
     pub wires: Wires,
     pub checker: Checker,
     pub counts: Counts,
@@ -63,6 +65,7 @@ impl World {
             migrates_pools: false,
             kubelets_are_silent_until: Instant::now(),
             watch_is_stale_until: Instant::now(),
+            leaving: BTreeMap::new(),
             wires: Wires::new(history.sabotage),
             checker: sim.inspect(|azure| Checker::new(azure, history.setting, is_traced)),
             counts: Counts::default(),
@@ -134,6 +137,11 @@ impl State {
             .any(|it| self.unfinished.contains_key(*it));
         if !is_busy && self.watch_is_stale_until < Instant::now() {
             self.checker.caught_up(&self.nodes);
+            if !self.leases.is_troubled()
+                && self.nodes.current.keys().eq(self.checker.machines().keys())
+            {
+                self.checker.check_last_members();
+            }
         }
     }
 

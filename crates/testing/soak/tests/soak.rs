@@ -4,14 +4,20 @@ use lazuli_soak::{History, Promise, Sabotage};
 
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
-        let violations = History::new(seed).run().violations;
-        assert_eq!(violations, [], "cargo xtask soak --replay {seed}");
+        let violations = History::new(seed).without_leaving_nodes().run().violations;
+        assert_eq!(violations, [], "cargo xtask soak --nobody-leaves --replay {seed}");
     }
 }
 
 #[test]
 fn the_promises_hold_in_the_first_histories() {
-    assert_sound(0..30);
+    let mut drains = 0;
+    for seed in 0..30 {
+        let outcome = History::new(seed).run();
+        assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
+        drains += outcome.counts.drains;
+    }
+    assert!(drains > 10, "{drains}");
 }
 
 #[test]
@@ -42,8 +48,8 @@ fn the_promises_hold_in_dense_histories_that_once_broke_one() {
         18767, 21971, 24463, 24574, 26075, 29080, 32064, 37202, 37435, 37729, 39548,
     ];
     for seed in offsets.map(|it| 1_000_000_000 + it) {
-        let violations = History::dense(seed).run().violations;
-        assert_eq!(violations, [], "cargo xtask soak --dense --replay {seed}");
+        let violations = History::dense(seed).without_leaving_nodes().run().violations;
+        assert_eq!(violations, [], "cargo xtask soak --dense --nobody-leaves --replay {seed}");
     }
 }
 
@@ -54,6 +60,7 @@ fn the_checker_catches_broken_promises() {
         (Sabotage::DropUnknownFields, Promise::OnlyOurs),
         (Sabotage::OpenToEveryone, Promise::NeverWider),
         (Sabotage::DropAnotherRule, Promise::SparesTheRest),
+        (Sabotage::DrainEveryMember, Promise::NeverTheLastMember),
         (Sabotage::ReportEarly, Promise::OnlyWhatAzureConfirmed),
         (Sabotage::ReleaseTheBrake, Promise::DeleteOnEvidence),
         (Sabotage::ForgetTheLedger, Promise::LeaksNothing),

@@ -118,10 +118,12 @@ impl Driver {
         &self,
         disk: &ResourceId,
         name: &str,
+        uuid: &SystemUuid,
     ) -> Result<Option<ResourceId>> {
         let (mut named, mut gone) = (Namesakes::default(), None);
         for holder in self.find(disk).await?.as_ref().map(holders).unwrap_or_default() {
             match self.host(&holder).await? {
+                Some(host) if uuid.rules_out(host.properties.vm_id.as_deref()) => {}
                 Some(host) if is_called(&host, name) => named.machines.push((holder, None)),
                 Some(_) => {}
                 None => gone = Some(holder),

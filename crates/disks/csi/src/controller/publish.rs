@@ -133,7 +133,8 @@ impl Driver {
             if let Handle::Managed(disk) = &handle
                 && machines.len() != 1
             {
-                machines = this.holder_named(disk, &node).await?.into_iter().collect();
+                let uuid = object.as_ref().map(reconcile::SystemUuid::of).unwrap_or_default();
+                machines = this.holder_named(disk, &node, &uuid).await?.into_iter().collect();
                 // The kubelet may be that of another machine with the same name.
                 reported = Usage::Unknown;
             }

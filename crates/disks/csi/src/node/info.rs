@@ -1,5 +1,7 @@
 //! What the node tells Kubernetes about itself: its ID, its zone and how many disks it takes.
 
+use std::time::Duration;
+
 use arm::metadata::Compute;
 use azure::Name;
 use azure::model::DiskHost;
@@ -7,11 +9,14 @@ use disks_plan::device::{disk_limit, is_machines_own};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use reconcile::Labels;
+use tokio::time::timeout;
 use tonic::Status;
 
 use super::{Options, Result, Sources};
 use crate::csi::{NodeGetInfoResponse, Topology};
 
+/// For a source that only adds to an answer.
+const PATIENCE: Duration = Duration::from_secs(5);
 const ZONE: &str = "topology.kubernetes.io/zone";
 const REGION: &str = "topology.kubernetes.io/region";
 const SIZE: &str = "node.kubernetes.io/instance-type";
@@ -26,7 +31,7 @@ struct Facts {
     disks: Vec<(Name, Name)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Source {
     Metadata,
     Arm,
@@ -61,14 +66,25 @@ async fn facts(options: &Options, sources: &Sources) -> Result<Facts> {
         true => [Source::Labels, Source::Metadata, Source::Arm],
         false => [Source::Metadata, Source::Arm, Source::Labels],
     };
+    let ask = async |source| match (source, sources.controller.get()) {
+        (Source::Metadata, _) => machine(sources).await.map(from_metadata),
+        (Source::Arm, Some(it)) => it.machine_of(&options.node_name).await.map(from_arm),
+        (Source::Arm, None) => Err(Status::unavailable("there is no connection to ARM")),
+        (Source::Labels, _) => from_labels(options, sources).await,
+    };
     for source in order {
-        let answer = match (source, &sources.controller) {
-            (Source::Metadata, _) => machine(sources).await.map(from_metadata),
-            (Source::Arm, Some(it)) => it.machine_of(&options.node_name).await.map(from_arm),
-            (Source::Arm, None) => continue,
-            (Source::Labels, _) => from_labels(options, sources).await,
-        };
-        match answer {
+        match ask(source).await {
+            // Labels do not show the machine's own disks.
+            Ok(facts)
+                if matches!(source, Source::Labels) && options.volume_attach_limit.is_none() =>
+            {
+                for other in order.into_iter().skip_while(|it| *it != source).skip(1) {
+                    if let Ok(Ok(Facts { disks, .. })) = timeout(PATIENCE, ask(other)).await {
+                        return Ok(Facts { disks, ..facts });
+                    }
+                }
+                return Ok(facts);
+            }
             Ok(facts) => return Ok(facts),
             Err(failure) => failures.push(failure.message().to_owned()),
         }

@@ -70,7 +70,7 @@ pub type DiskLimit = Arc<dyn Fn(Name, Name) -> BoxFuture<'static, Option<u32>> +
 pub struct Sources {
     pub metadata: Option<arm::Metadata>,
     pub kubernetes: Option<kube::Client>,
-    /// It knows how to find a Node's machine in Azure Resource Manager.
-    pub controller: Option<crate::Controller>,
+    /// It knows how to find a Node's machine in Azure Resource Manager, once that has been reached.
+    pub controller: Arc<std::sync::OnceLock<crate::Controller>>,
     pub disk_limit: Option<DiskLimit>,
 }

@@ -5,6 +5,7 @@
 //! sent that change. So the leader stops first, whatever the clocks say.
 
 mod candidate;
+mod resignation;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
 use self::candidate::{Candidate, Move};
+pub use self::resignation::Resignation;
 use super::gate::Gate;
 
 /// The durations shrink in this order: `lease_duration`, `renew_deadline`, `retry_period`.
@@ -71,6 +73,11 @@ impl Elector {
         }
     }
 
+    pub fn resignation(&self) -> Resignation {
+        let (name, identity) = (self.settings.name.clone(), self.candidate.identity().into());
+        Resignation { leases: self.leases.clone(), name, identity }
+    }
+
     /// Returns once this process leads.
     pub async fn acquire(&mut self) {
         let lease = format!("{}/{}", self.settings.namespace, self.settings.name);
@@ -88,7 +95,7 @@ impl Elector {
                 Err(error) => warn!("cannot acquire the lease: {error:#}"),
             }
             // The jitter keeps standbys from racing each time.
-            sleep(self.settings.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0)).await;
+            sleep(self.settings.retry_period.mul_f64(1.0 - fastrand::f64() / 5.0)).await;
         }
         self.leading.set(1);
         info!(lease, "became the leader");

@@ -1,6 +1,7 @@
 //! The service against the simulator, in one process and on a paused clock.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod draining;
 mod failures;
 mod flexible_states;
 mod identity;

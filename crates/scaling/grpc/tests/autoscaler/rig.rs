@@ -5,7 +5,7 @@ use azure::Config;
 use http::Method;
 use lazuli_scaling_grpc::wire::cloud_provider_server::CloudProvider;
 use lazuli_scaling_grpc::wire::{self, InstanceState, Nothing};
-use lazuli_scaling_grpc::{Provider, Selection};
+use lazuli_scaling_grpc::{Drain, Provider, Selection};
 use serde_json::{Value, json};
 use sim::cluster::{Cluster, OsDisks, cloud_config, compute_id};
 use sim::{Call, CallKind, Effect, Fault, Settings, Sim};
@@ -65,6 +65,10 @@ pub fn stand_in(instance: &str, reason: &str) -> wire::Node {
     let annotations = [("k8s.io/cluster-autoscaler/fake-node-reason".into(), reason.into())].into();
     wire::Node { provider_id: instance.into(), name: instance.into(), annotations }
 }
+
+/// The command's defaults.
+pub const DRAIN: Drain =
+    Drain { timeout: Duration::from_secs(60), period: Duration::from_secs(30) };
 
 pub fn fault(effect: Effect, method: Method, path: &str) -> Fault {
     Fault::new(effect).method(method).path(path)
@@ -134,7 +138,7 @@ impl Rig {
         });
         let options = arm::Options { transport: Some(transport), ..Default::default() };
         let arm = arm::Client::connect(&config, options).await.unwrap();
-        let provider = Provider::start(arm, config.clone(), selection.clone()).unwrap();
+        let provider = Provider::start(arm, config.clone(), selection.clone(), DRAIN).unwrap();
         let rig = Self { sim, provider, rewrites, config, selection };
         rig.refresh().await;
         sleep(Duration::from_millis(1)).await;

@@ -7,8 +7,8 @@ use azure::ResourceId;
 use azure::model::State;
 
 use super::{Ground, Group, NodeRef, Refused};
-use crate::Member;
 use crate::vm_name::split_name;
+use crate::{Leaver, Member};
 
 impl Group {
     /// Takes all of the Nodes out of the size, or none. Returns the machines to delete.
@@ -28,6 +28,20 @@ impl Group {
         Ok(machines)
     }
 
+    /// Keeps a call's doomed machines out of other calls' requests. Returns those that have Nodes to drain.
+    pub fn hold_for_drain(&mut self, nodes: &[NodeRef], doomed: &[ResourceId]) -> Vec<Leaver> {
+        let leaver = |node: &NodeRef| {
+            let machine = node.machine().filter(|it| !node.is_stand_in && doomed.contains(it))?;
+            Some(Leaver { machine, node: node.name.clone(), interfaces: Vec::new() })
+        };
+        self.draining.extend(doomed.iter().cloned());
+        nodes.iter().filter_map(leaver).collect()
+    }
+
+    pub fn end_drain(&mut self, machines: &[ResourceId]) {
+        self.draining.retain(|id| !machines.contains(id));
+    }
+
     /// Whether each of these Nodes is in the last reading, or needs none.
     pub fn lists(&self, nodes: &[NodeRef]) -> bool {
         nodes.iter().filter_map(NodeRef::machine).all(|id| self.members.contains_key(&id))
@@ -35,7 +49,7 @@ impl Group {
 
     /// The doomed machines that nobody has taken up yet, so that they can share one request.
     pub fn take_unsent(&mut self) -> Vec<ResourceId> {
-        std::mem::take(&mut self.unsent).into_iter().collect()
+        self.unsent.extract_if(.., |id| !self.draining.contains(id)).collect()
     }
 
     /// Those of these doomed machines that are still to be deleted, after a fresh reading.

@@ -14,6 +14,7 @@ mod cluster_name;
 mod compaction;
 mod costs;
 mod deny_entries;
+mod draining;
 mod drift;
 mod failed_group;
 mod faults;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use azure::config::Sku;
 use azure::model::{
-    self, BalancerProperties, Child, LoadBalancer, Pool, PoolMember, Probe, ProbeProperties, Rule,
-    RuleProperties, State,
+    self, AdminState, BalancerProperties, Child, LoadBalancer, Pool, PoolMember, Probe,
+    ProbeProperties, Rule, RuleProperties, State,
 };
 use azure::{Name, ResourceId, Scope};
 use foldhash::HashSet;
@@ -124,30 +124,30 @@ fn sendable(observed: &LoadBalancer) -> LoadBalancer {
     // Each child also lists the rules that use it, which would name those that the write removes.
     let frontends = all.frontends.edit().iter_mut().map(|it| &mut it.properties.rest);
     let probes = all.probes.edit().iter_mut().map(|it| &mut it.properties.rest);
-    let pools = all.pools.edit().iter_mut().map(|it| &mut it.properties.rest);
-    for fields in frontends.chain(probes).chain(pools) {
+    for fields in frontends.chain(probes) {
         fields.remove("loadBalancingRules");
     }
     for pool in all.pools.edit() {
-        pool.properties.interfaces = Default::default();
-        if pool.properties.members.is_empty() {
-            continue;
-        }
-        let members = pool.properties.members.edit();
-        let is_written = |member: &PoolMember| {
-            let state = member.properties.rest.get("adminState").and_then(|it| it.as_str());
-            member.properties.address.is_some()
-                || state.is_some_and(|it| !it.eq_ignore_ascii_case("None"))
+        let is_written = |PoolMember { properties: it, .. }: &PoolMember| {
+            it.address.is_some() || it.admin_state() != AdminState::None
         };
         // Azure may take a list with only some of the NICs for a change of members.
-        if !members.iter().any(is_written) {
-            members.clear();
+        if !pool.properties.members.is_empty() && !pool.properties.members.iter().any(is_written) {
+            pool.properties.members.edit().clear();
         }
-        for member in members {
+        without_read_only_lists(pool);
+    }
+    body
+}
+
+pub fn without_read_only_lists(pool: &mut Pool) {
+    pool.properties.rest.remove("loadBalancingRules");
+    pool.properties.interfaces = Default::default();
+    if !pool.properties.members.is_empty() {
+        for member in pool.properties.members.edit() {
             member.rest.retain(|field, _| !matches!(field.as_str(), "id" | "etag" | "type"));
         }
     }
-    body
 }
 
 /// Notes the addresses that lose their frontends, and the public IPs whose ETags Azure moves with the write.

@@ -4,6 +4,7 @@
 //! read. A Service is ready when nothing here has anything to say about it.
 
 mod balancer;
+mod drain;
 mod findings;
 mod machines;
 mod pools;
@@ -38,6 +39,7 @@ pub fn diff<'a>(
     let mut machines = MachineEdits::default();
     balancer::diff(&mut differ, &rendered.balancers, &mut machines);
     pools::diff(&mut differ, pools, &mut machines);
+    drain::diff(&mut differ, &pools.drains.changes, &machines);
     machines.write(&mut differ);
     // These two wait for Services that nothing else holds up, so they come last.
     public_ip::diff(&mut differ, &rendered.ips);

@@ -48,6 +48,11 @@ pub enum Pin {
 }
 
 impl Service {
+    /// Whether its traffic goes only to the Nodes that have its Pods.
+    pub fn is_local(&self) -> bool {
+        self.asked().is_local
+    }
+
     /// `None` for a Service that is none of our business.
     pub fn parse(service: &core::Service, config: &Config) -> Option<Self> {
         let (meta, spec) = (&service.metadata, service.spec.as_ref()?);

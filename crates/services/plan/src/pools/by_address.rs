@@ -8,6 +8,7 @@ use azure::model::{PoolMember, PoolMemberProperties};
 use foldhash::{HashMap, HashSet};
 
 use super::departures::Departures;
+use super::drain;
 use super::membership::{Fill, PoolMembership};
 use crate::input::Input;
 use crate::node::{Membership, Node};
@@ -62,7 +63,12 @@ fn members<'a>(
         // A Node that shows no address just now has not left.
         let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
         let all = input.cluster.nodes.values().filter(|_| !pool.is_local);
-        let as_is = all.filter(|node| node.membership == Membership::AsIs);
+        let drains = drain::is_possible(input, pool);
+        let as_is = all.filter(|node| match node.membership {
+            Membership::AsIs => true,
+            Membership::Draining => drains,
+            Membership::Joins | Membership::Leaves => false,
+        });
         let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
         members.extend(
             others.into_iter().filter(|it| left_in.contains(it.name.as_str())).map(Cow::Borrowed),

@@ -5,6 +5,7 @@ mod backends;
 mod by_address;
 mod by_interface;
 mod departures;
+mod drain;
 mod member;
 mod membership;
 mod node_addresses;
@@ -18,6 +19,8 @@ use reconcile::{Family, Notice, Step, View};
 
 use self::assignment::NodeAssignment;
 use self::departures::Departures;
+use self::drain::Drains;
+pub use self::drain::StateChange;
 pub use self::member::{Member, Slot};
 pub use self::membership::{Backends, Fill, PoolMembership};
 pub use self::node_addresses::{NodeAddresses, Standing};
@@ -33,6 +36,7 @@ use crate::report::KnownMembers;
 pub struct Pools<'a> {
     pub all: BTreeMap<ResourceId, PoolMembership<'a>>,
     pub departures: Departures<'a>,
+    pub drains: Drains<'a>,
     pub addresses: NodeAddresses,
     pub unwatched: BTreeSet<ResourceId>,
     pub node_notices: BTreeSet<(String, Notice)>,
@@ -96,7 +100,9 @@ pub fn memberships<'a>(
     if services.iter().all(|service| service.claim.resources.is_empty()) {
         addresses.recorded.clear();
     }
-    Pools { all, departures, addresses, unwatched: roster.unwatched, node_notices }
+    let mut drains = drain::find(input, view, services, &all);
+    node_notices.append(&mut drains.notices);
+    Pools { all, departures, drains, addresses, unwatched: roster.unwatched, node_notices }
 }
 
 fn in_use<'a>(
@@ -166,7 +172,8 @@ fn in_use<'a>(
 
 /// Without any EndpointSlice nothing is known of the Pods, and the probe must tell.
 fn with_endpoints<'a>(input: Input<'a>, service: &Name) -> Vec<&'a Node> {
-    match input.cluster.endpoints.get(service.as_str()) {
+    let known = input.cluster.endpoints.get(service.as_str());
+    match known.filter(|_| !input.config.balancers.is_empty()) {
         // Its traffic must go where its Pods are, also on a Node that other Services avoid.
         Some(names) => names.iter().filter_map(|name| input.cluster.nodes.get(name)).collect(),
         None => input.cluster.joining_nodes().collect(),

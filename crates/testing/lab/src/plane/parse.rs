@@ -97,10 +97,21 @@ impl<'a> Resources<'a> {
         let members_of = |pool: &Value| {
             let listed = items(&self.follow(pool)["loadBalancerBackendAddresses"]);
             // A pool that has addresses has no other members, whichever NICs still name it.
-            match listed.filter_map(|it| member(&it["properties"])).collect::<Vec<_>>() {
-                none if none.is_empty() => by_nic.get(&id(pool)?).cloned(),
-                by_address => Some(by_address),
+            let listed: Vec<_> = listed.map(|it| &it["properties"]).collect();
+            let by_address = listed.iter().filter_map(|it| member(it, &it["ipAddress"]));
+            let by_address: Vec<_> = by_address.collect();
+            if !by_address.is_empty() {
+                return Some(by_address);
             }
+            // The NICs decide who is a member. The pool's own list only adds their admin states.
+            let nic = |it: &&Value| {
+                member(it, &self.follow(&it["networkInterfaceIPConfiguration"])["privateIPAddress"])
+            };
+            let states: Vec<_> = listed.iter().filter_map(nic).collect();
+            let with_state = |it: &Member| {
+                states.iter().find(|shown| shown.address == it.address).unwrap_or(it).clone()
+            };
+            Some(by_nic.get(&id(pool)?)?.iter().map(with_state).collect())
         };
         let members = pools.into_iter().filter_map(members_of).flatten();
         let ports = match word(&rule["protocol"]).as_str() {
@@ -172,13 +183,13 @@ fn memberships(vm: &Value, nic: &Value) -> Vec<(String, IpAddr)> {
     found
 }
 
-fn member(member: &Value) -> Option<Member> {
+fn member(member: &Value, at: &Value) -> Option<Member> {
     let forced_up = match word(&member["adminState"]).as_str() {
         "up" => Some(true),
         "down" => Some(false),
         _ => None,
     };
-    Some(Member { address: address(&member["ipAddress"])?, forced_up })
+    Some(Member { address: address(at)?, forced_up })
 }
 
 fn probe(probe: &Value) -> Option<Probe> {

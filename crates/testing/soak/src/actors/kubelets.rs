@@ -25,7 +25,7 @@ pub async fn run(world: World) {
 
 /// Returns whether a Node or an endpoint changed.
 fn report(state: &mut State) -> bool {
-    let has_moved = state.checker.reschedule_endpoints();
+    let has_moved = state.checker.reschedule_endpoints() | state.lift_marks();
     if state.kubelets_are_silent_until > Instant::now() {
         return has_moved;
     }
@@ -63,6 +63,29 @@ fn report(state: &mut State) -> bool {
         }));
     }
     has_moved || !(silent.is_empty() && new.is_empty() && nameless.is_empty())
+}
+
+impl State {
+    pub fn mark_leaving(&mut self, name: &str, time: Duration) {
+        self.set_mark(name, true);
+        self.leaving.insert(name.into(), Instant::now() + time);
+    }
+
+    /// Returns whether any Node's time was over.
+    fn lift_marks(&mut self) -> bool {
+        let over: Vec<_> =
+            self.leaving.extract_if(.., |_, until| *until <= Instant::now()).collect();
+        over.iter().for_each(|(name, _)| self.set_mark(name, false));
+        !over.is_empty()
+    }
+
+    fn set_mark(&mut self, name: &str, is_leaving: bool) {
+        let mark = json!({"key": reconcile::leaving::SCALE_DOWN_TAINT, "effect": "NoSchedule"});
+        self.nodes.edit(name, |node| {
+            let others = items(&node["spec"]["taints"]).filter(|it| **it != mark).cloned();
+            node["spec"]["taints"] = others.chain(is_leaving.then(|| mark.clone())).collect();
+        });
+    }
 }
 
 pub fn set_condition(node: &mut Value, condition: Value) {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use scaling_grpc::wire::cloud_provider_server::CloudProvider;
 use scaling_grpc::wire::{self, Nothing};
-use scaling_grpc::{Provider, Selection};
+use scaling_grpc::{Drain, Provider, Selection};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::Request;
 
 use crate::world::{SCALE_SET, World};
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const DRAIN: Drain = Drain { timeout: Duration::from_secs(10), period: Duration::from_secs(2) };
 const PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +24,8 @@ pub enum Resize {
 pub async fn run(world: &World, arm: arm::Client) {
     let named = vec![format!("1:5:{SCALE_SET}").parse().unwrap()];
     let selection = Selection { named, ..Default::default() };
-    let provider = Provider::start(arm, world.config.clone(), selection).unwrap();
+    let drain = if world.setting.has_leaving_nodes { DRAIN } else { Drain::default() };
+    let provider = Provider::start(arm, world.config.clone(), selection, drain).unwrap();
     let mut news = world.news();
     loop {
         timeout(PATIENCE, provider.refresh(Request::new(Nothing {}))).await.ok();
@@ -86,6 +88,10 @@ async fn ask(world: &World, provider: &Provider, resize: Resize) {
         }
         Resize::Shrink(position) => {
             let Some((name, machine)) = world.state().checker.may_remove(position) else { return };
+            if world.setting.has_leaving_nodes {
+                world.state().mark_leaving(&name, PERIOD);
+                world.ring();
+            }
             let node = wire::Node {
                 provider_id: format!("azure://{machine}"),
                 name,

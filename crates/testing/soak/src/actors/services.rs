@@ -48,6 +48,8 @@ pub async fn run(world: &World, arm: arm::Client) {
         node_names: BTreeMap::new(),
         outcomes: BTreeMap::new(),
     };
+    it.reconciler.set_lacks_ledger(world.state().leases.interlude().is_some());
+    it.reconciler.set_ready_endpoints(BTreeMap::new());
     let mut news = world.news();
     let mut is_outdated = true;
     for _ in 0..MOST_PLANS {
@@ -114,6 +116,7 @@ impl Loop {
             let key = format!("default/s{number}");
             if self.reconciler.cluster().endpoints.get(&key).and_then(|it| it.first()) != Some(node)
             {
+                self.reconciler.set_ready_endpoints([(key.clone(), [node.clone()].into())].into());
                 self.reconciler.set_endpoints(key, Some([node.clone()].into()));
                 is_news = true;
             }

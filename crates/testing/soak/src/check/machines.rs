@@ -108,6 +108,12 @@ impl Checker {
         self.machines.emptied.contains(balancer)
     }
 
+    /// Whether a machine may have left the pool so lately that the controller need not know.
+    pub(super) fn may_have_lost_members(&self, pool: &str) -> bool {
+        let is_lost = |it: &String| pool.contains(&it.to_ascii_lowercase());
+        self.machines.emptied.iter().any(is_lost) || !self.machines.leaving.is_empty()
+    }
+
     pub fn nodes_vanish(&mut self, nodes: &Objects, dropped: &[String]) {
         let ledger = &self.machines;
         let is_steady = |it: &IpAddr| !ledger.departed.contains(it) && !ledger.newborn.contains(it);

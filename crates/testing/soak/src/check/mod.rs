@@ -1,5 +1,6 @@
 //! The promises, checked on Azure's JSON after every write and on everything that Lazuli reports.
 
+mod drains;
 mod end;
 mod flows;
 mod foreign;
@@ -31,6 +32,7 @@ pub enum Promise {
     BadEditBreaksNothing,
     /// No untouched Service, Node or volume loses what it had.
     SparesTheRest,
+    NeverTheLastMember,
     ConditionalWrites,
     NothingDoubled,
     OnlyWhatAzureConfirmed,
@@ -79,6 +81,10 @@ pub struct Checker {
     /// Azure has refused a write to the security group since the controller last caught up.
     pub has_refused_entries: bool,
     untracked: end::Untracked,
+    drains: drains::Tally,
+    pub drain_count: u64,
+    /// The ledger was lost or set back, and nothing else tells our admin states from an operator's.
+    pub may_have_forgotten_drains: bool,
 }
 
 impl Checker {
@@ -97,6 +103,9 @@ impl Checker {
             meddled_at: Duration::ZERO,
             has_refused_entries: false,
             untracked: Default::default(),
+            drains: Default::default(),
+            drain_count: 0,
+            may_have_forgotten_drains: false,
         };
         checker.mirror.refresh(azure);
         checker.look_again(|| "at first:".into());
@@ -128,6 +137,7 @@ impl Checker {
         self.note_births_and_deaths(&before);
         self.check_traffic(&before);
         self.check_machines(&before, nodes);
+        self.check_drains();
     }
 
     /// Someone else has changed Azure, and nothing of that is held against Lazuli.
@@ -137,6 +147,7 @@ impl Checker {
         self.note_births_and_deaths(&before);
         self.meddled_at = self.elapsed();
         self.note_tampering(&before);
+        self.drains = drains::tally(&self.mirror.resources);
         self.machines.excuse(&before, &self.now);
     }
 

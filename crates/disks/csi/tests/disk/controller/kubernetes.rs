@@ -64,13 +64,19 @@ async fn a_disk_is_taken_only_from_a_node_that_kubernetes_does_not_have_it_on() 
 }
 
 #[tokio::test]
-async fn a_k3s_node_is_found_by_name_unless_its_uuid_is_another_machines() {
+async fn a_k3s_node_gets_the_machine_of_its_name_only_if_their_uuids_agree() {
     let (api, rig) = start().await;
     let (disk, machine) = (rig.disk("data"), "virtualMachines/plain-0");
     set_vm_id(&rig.sim, machine, VM_ID);
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "plain-0"}, "spec": {"providerID": "k3s://plain-0"}});
-    api.apply_node(with_uuid(node.clone(), &VM_ID.replace('0', "f"))).await.unwrap();
-    refused(rig.attach(&disk, "plain-0").await, Code::NotFound);
+    set_entries(&rig.sim, &compute_id(machine), json!([entry(&disk, 0)]));
+    for uuid in ["", &VM_ID.replace('0', "f")] {
+        api.apply_node(with_uuid(node.clone(), uuid)).await.unwrap();
+        refused(rig.attach(&disk, "plain-0").await, Code::NotFound);
+        rig.detach(&disk, "plain-0").await.unwrap();
+        assert_eq!(rig.writes().len(), 0);
+    }
+    set_entries(&rig.sim, &compute_id(machine), json!([]));
 
     api.apply_node(with_uuid(node, VM_ID)).await.unwrap();
     assert_eq!(rig.attach(&disk, "plain-0").await.unwrap(), 0);

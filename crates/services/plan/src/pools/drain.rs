@@ -1,0 +1,262 @@
+//! Which members of a pool get the admin state `Down`, because their Nodes are leaving.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use azure::ResourceId;
+use azure::config::Sku;
+use azure::model::{AdminState, Pool, PoolMember};
+use foldhash::{HashMap, HashSet};
+use reconcile::{Blocked, Notice, Step, View};
+
+use super::by_interface::machine_of;
+use super::member::Member;
+use super::membership::PoolMembership;
+use crate::assign::Assignment;
+use crate::input::Input;
+use crate::names;
+use crate::node::{Membership, Node};
+use crate::observe::ObservedBalancer;
+
+#[derive(Default)]
+pub struct Drains<'a> {
+    pub changes: Vec<StateChange<'a>>,
+    /// The ledger's keys of the members that we have set Down, or are about to.
+    pub recorded: BTreeSet<String>,
+    pub notices: BTreeSet<(String, Notice)>,
+}
+
+/// The members of one pool whose admin state is to change, by their positions.
+pub struct StateChange<'a> {
+    pub balancer: &'a ObservedBalancer<'a>,
+    pub pool: &'a Pool,
+    pub members: BTreeMap<usize, (AdminState, Option<&'a Node>)>,
+}
+
+/// What a pool lists a Node as.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Listed {
+    Address(IpAddr),
+    /// An instance, or a VM's NIC.
+    Machine(ResourceId),
+}
+
+struct Seat<'a> {
+    position: usize,
+    key: String,
+    node: Option<&'a Node>,
+    state: AdminState,
+    is_recorded: bool,
+}
+
+/// Whether Azure honours an admin state in this pool, and it is ours to set.
+pub fn is_possible(input: Input<'_>, pool: &PoolMembership<'_>) -> bool {
+    is_offered(input, pool) && !input.memory.lacks_ledger
+}
+
+fn is_offered(input: Input<'_>, pool: &PoolMembership<'_>) -> bool {
+    let takes_states = |(balancer, it): (&ObservedBalancer<'_>, &Pool)| {
+        balancer.resource.properties.honours_admin_state(&it.name)
+    };
+    input.memory.policy.drains
+        && input.config.sku == Sku::Standard
+        && !input.config.azure_stack
+        && !pool.is_pre_configured
+        && pool.observed.is_some_and(takes_states)
+}
+
+pub fn find<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    services: &[Assignment<'a>],
+    used: &BTreeMap<ResourceId, PoolMembership<'a>>,
+) -> Drains<'a> {
+    let mut drains = Drains::default();
+    let ours = &input.memory.ledger.drained;
+    if ours.is_empty() && !input.cluster.nodes.values().any(|it| it.is_leaving) {
+        return drains;
+    }
+    let (nodes, are_known) = nodes_as_listed(input, view, used);
+    // A pool that has lost its last Service may still have members that we set Down.
+    for balancer in &input.network.balancers {
+        let is_at_rest = !view.is_pending(balancer.id()) && !balancer.state().is_busy();
+        for pool in balancer.resource.properties.pools.iter() {
+            let seat = |(position, member): (usize, &PoolMember)| {
+                let listed = Listed::of(member)?;
+                let key = format!("{}/{}/{listed}", balancer.id().name(), pool.name);
+                let (key, node) = (key.to_ascii_lowercase(), nodes.get(&listed).copied());
+                let state = member.properties.admin_state();
+                Some(Seat { position, is_recorded: ours.contains(&key), key, node, state })
+            };
+            let seats: Vec<_> =
+                pool.properties.members.iter().enumerate().filter_map(seat).collect();
+            let down = match used.get(&names::pool_id(balancer.id(), &pool.name)) {
+                Some(used) if is_offered(input, used) => {
+                    let pool = UsedPool { input, services, used, seats: &seats };
+                    are_known.clone().and_then(|()| pool.down(&mut drains.notices)).ok()
+                }
+                _ => Some(BTreeSet::new()),
+            };
+            let mut members = BTreeMap::new();
+            for seat in seats {
+                let is_down = seat.state == AdminState::Down;
+                // Until enough is known to decide, each member stays as it is.
+                let goes_down = down
+                    .as_ref()
+                    .map_or(is_down && seat.is_recorded, |it| it.contains(&seat.position));
+                if seat.is_ours() && goes_down != is_down {
+                    let state = if goes_down { AdminState::Down } else { AdminState::None };
+                    members.insert(seat.position, (state, seat.node));
+                }
+                if goes_down || (seat.is_recorded && (is_down || !is_at_rest)) {
+                    drains.recorded.insert(seat.key);
+                }
+            }
+            drains.changes.extend((!members.is_empty()).then_some(StateChange {
+                balancer,
+                pool,
+                members,
+            }));
+        }
+    }
+    drains
+}
+
+/// The second part passes unless a list of machines is yet to be read.
+fn nodes_as_listed<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    used: &BTreeMap<ResourceId, PoolMembership<'a>>,
+) -> (HashMap<Listed, &'a Node>, Step<()>) {
+    let (mut nodes, mut are_known) = (HashMap::default(), Ok(()));
+    let has_nics = used.values().any(PoolMembership::has_nics);
+    // A new Node may have the address of one that is gone in all but name, and comes last to win.
+    let (going, staying): (Vec<_>, Vec<_>) =
+        input.cluster.nodes.values().partition(|it| it.is_leaving);
+    for node in going.into_iter().chain(staying) {
+        nodes.extend(node.addresses.iter().map(|it| (Listed::Address(*it), node)));
+        if !has_nics || node.machine().is_some_and(|it| it.group() != input.config.group) {
+            continue;
+        }
+        match machine_of(view, node)
+            .and_then(|vm| vm.map_or(Ok(None), |vm| Member::of_machine(view, vm)))
+        {
+            Ok(member) => nodes.extend(member.map(|it| (Listed::Machine(it.id().clone()), node))),
+            Err(wait @ Blocked::Wait(_)) => are_known = Err(wait),
+            Err(Blocked::Refuse(_)) => {}
+        }
+    }
+    (nodes, are_known)
+}
+
+struct UsedPool<'p, 'a> {
+    input: Input<'a>,
+    services: &'p [Assignment<'a>],
+    used: &'p PoolMembership<'a>,
+    seats: &'p [Seat<'a>],
+}
+
+impl UsedPool<'_, '_> {
+    /// The positions of the members that should be Down by our doing.
+    fn down(&self, notices: &mut BTreeSet<(String, Notice)>) -> Step<BTreeSet<usize>> {
+        let wanted: HashSet<_> = self.used.nodes.clone()?.into_iter().map(|it| &*it.name).collect();
+        let others = self.seats.iter().filter(|it| it.is_ours() || it.state != AdminState::Down);
+        let stays = |it: &&Node| wanted.contains(&*it.name) || it.membership == Membership::AsIs;
+        let serving = others
+            .filter_map(|it| it.node)
+            .filter(|it| it.is_ready && !it.is_leaving)
+            .filter(stays);
+        let serving: HashSet<_> = serving.map(|it| &*it.name).collect();
+        let at_risk = self.local_services_without(&serving);
+        let mut down = BTreeSet::new();
+        for seat in self.seats.iter().filter(|it| it.is_ours()) {
+            // A Node is often deleted before its machine.
+            if !seat.node.map_or(seat.is_recorded, |it| it.is_leaving) {
+                continue;
+            }
+            let Some(why) = self.why_spared(seat, &serving, &at_risk) else {
+                down.insert(seat.position);
+                continue;
+            };
+            let message =
+                format!("it is leaving, but is not drained from {}: {why}", self.used.id.short());
+            let told = seat.node.filter(|it| it.is_ready).map(|it| it.name.clone());
+            notices.extend(told.map(|name| (name, Notice { reason: "NotDrained", message })));
+        }
+        Ok(down)
+    }
+
+    /// The pool's `Local` Services that have no ready endpoint on any of these Nodes, as far as is known.
+    fn local_services_without(&self, serving: &HashSet<&str>) -> Vec<&str> {
+        let users = self.used.users.iter().map(|it| &self.services[*it]);
+        let is_local = |it: &&Assignment<'_>| {
+            it.service().is_local() || it.target().is_some_and(|it| it.desired().is_local)
+        };
+        let is_served = |key: &&str| {
+            let ready = self.input.cluster.ready_endpoints.as_ref().and_then(|it| it.get(*key));
+            ready.is_some_and(|nodes| nodes.iter().any(|it| serving.contains(&**it)))
+        };
+        users
+            .filter(is_local)
+            .map(|it| it.service().key.as_str())
+            .filter(|it| !is_served(it))
+            .collect()
+    }
+
+    fn why_spared(
+        &self,
+        seat: &Seat<'_>,
+        serving: &HashSet<&str>,
+        at_risk: &[&str],
+    ) -> Option<String> {
+        let cluster = self.input.cluster;
+        let hosts = |key: &&&str| {
+            cluster
+                .endpoints
+                .get(**key)
+                .zip(seat.node)
+                .is_some_and(|(all, it)| all.contains(&it.name))
+        };
+        if self.input.memory.lacks_ledger {
+            Some("the controller may not get, create and update its ledger's Leases, and could not undo it".into())
+        } else if serving.is_empty() {
+            Some("no other member serves".into())
+        } else if cluster.ready_endpoints.is_some() {
+            at_risk
+                .iter()
+                .find(hosts)
+                .map(|it| format!("no other member has a ready endpoint of {it}"))
+        } else {
+            // A process that has just started has no reason yet to undo what an earlier one decided.
+            let unknown = at_risk.first().filter(|_| seat.state != AdminState::Down);
+            unknown.map(|it| {
+                format!(
+                    "the endpoints of {it} are unknown, since EndpointSlices have not been listed"
+                )
+            })
+        }
+    }
+}
+
+impl Seat<'_> {
+    /// Any other state is an operator's.
+    fn is_ours(&self) -> bool {
+        self.state == AdminState::None || (self.state == AdminState::Down && self.is_recorded)
+    }
+}
+
+impl Listed {
+    fn of(member: &PoolMember) -> Option<Self> {
+        let machine = || Member::id_behind(&member.properties.interface.as_ref()?.id);
+        member.properties.address().map(Self::Address).or_else(|| machine().map(Self::Machine))
+    }
+}
+
+impl std::fmt::Display for Listed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Machine(id) => f.write_str(&id.short()),
+        }
+    }
+}
