@@ -6,4 +6,5 @@ pub mod manifest;
 pub mod preview;
 pub mod survey;
 pub mod terminal;
-mod words;
+
+use services_trace::words;

@@ -20,6 +20,7 @@ pub struct Metrics {
     time_to_address: Histogram,
     drift: Family<Label, Counter>,
     drifted: Gauge,
+    unreachable: Family<Label, Gauge>,
     orphans: Family<Label, Gauge>,
 }
 
@@ -37,6 +38,7 @@ impl Default for Metrics {
             time_to_address: Histogram::new(exponential_buckets(0.5, 2.0, 12)),
             drift: Family::default(),
             drifted: Gauge::default(),
+            unreachable: Family::default(),
             orphans: Family::default(),
         }
     }
@@ -69,6 +71,11 @@ impl Metrics {
             "lazuli_drifted_services",
             "Services that differ in Azure from what they ask for",
             self.drifted.clone(),
+        );
+        registry.register(
+            "lazuli_unreachable_services",
+            "Services whose traffic something in Azure blocks",
+            self.unreachable.clone(),
         );
         registry.register(
             "lazuli_orphans",
@@ -124,6 +131,12 @@ impl Metrics {
 
     pub fn drifted(&self, services: usize) {
         self.drifted.set(services as i64);
+    }
+
+    pub fn unreachable(&self, services: impl IntoIterator<Item = (&'static str, usize)>) {
+        for (reason, count) in services {
+            self.unreachable.get_or_create(&[("reason", reason)]).set(count as i64);
+        }
     }
 
     pub fn orphans(&self, kind: &'static str, count: usize) {

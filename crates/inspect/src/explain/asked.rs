@@ -1,32 +1,21 @@
 //! What Kubernetes says of the Service: its ports, its sources and its endpoints.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use ipnet::IpNet;
+use azure::Name;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use reconcile::{Family, ServiceId};
+use services_plan::Listening;
 use services_plan::annotation::PREFIX;
-
-use super::addresses::{Addresses, range};
-use super::tags::{INTERNET, Tags, VIRTUAL_NETWORK, public};
-use crate::words::some_of;
+use services_trace::addresses::{Addresses, range};
 
 pub struct Asked<'a> {
     pub service: &'a Service,
     pub spec: &'a ServiceSpec,
     pub id: ServiceId,
     pub slices: &'a [EndpointSlice],
-}
-
-/// Whose packets are followed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Clients {
-    Address(IpAddr),
-    Ranges(Vec<IpNet>),
-    Tag(String),
 }
 
 impl<'a> Asked<'a> {
@@ -73,8 +62,24 @@ impl<'a> Asked<'a> {
         self.spec.load_balancer_source_ranges.iter().flatten().map(|text| text.trim())
     }
 
-    /// The sources that it names in one family; `None` if it names none in any.
-    pub fn named_clients(&self, family: Family) -> Option<Vec<Clients>> {
+    /// What it asks for now, whether or not that is refused.
+    pub fn listening(&self) -> Listening {
+        let ports = self.ports().iter();
+        let ports: Vec<_> =
+            ports.filter_map(|it| Some((protocol(it), it.port.try_into().ok()?))).collect();
+        let has_no_rule = |number: &u16| self.is_on(&format!("port_{number}_no_lb_rule"));
+        Listening {
+            id: self.id.clone(),
+            addresses: self.addresses(),
+            ports_without_rule: ports.iter().map(|it| it.1).filter(has_no_rule).collect(),
+            ports,
+            sources: self.sources(),
+            has_own_rules: self.is_on("azure-disable-load-balancer-nsg-rule"),
+        }
+    }
+
+    /// The valid ranges and the tags that it names; `None` if it names nothing.
+    fn sources(&self) -> Option<Vec<Name>> {
         let listed = |name| {
             let entries = self.annotation(name).into_iter().flat_map(|list| list.split(','));
             entries.map(str::trim).filter(|entry| !entry.is_empty())
@@ -82,17 +87,10 @@ impl<'a> Asked<'a> {
         let annotated =
             listed("azure-allowed-ip-ranges").chain(listed("load-balancer-source-ranges"));
         let ranges: Vec<_> = self.spec_ranges().chain(annotated).collect();
-        let mut clients: Vec<_> =
-            listed("azure-allowed-service-tags").map(|tag| Clients::Tag(tag.into())).collect();
-        if ranges.is_empty() && clients.is_empty() {
-            return None;
-        }
-        let ranges = ranges.into_iter().filter_map(range);
-        let ranges: Vec<_> = ranges.filter(|it| Family::of(it.addr()) == family).collect();
-        if !ranges.is_empty() {
-            clients.insert(0, Clients::Ranges(ranges));
-        }
-        Some(clients)
+        let tags: Vec<_> = listed("azure-allowed-service-tags").collect();
+        let valid = ranges.iter().filter(|it| range(it).is_some());
+        let sources = valid.chain(&tags).map(|it| Name::from(*it));
+        (!ranges.is_empty() || !tags.is_empty()).then(|| sources.collect())
     }
 
     pub fn proxy_admits(&self) -> Option<Addresses> {
@@ -133,6 +131,11 @@ impl<'a> Asked<'a> {
     }
 }
 
+pub fn protocol(port: &ServicePort) -> &'static str {
+    let is_named = |name: &&str| port.protocol.as_deref() == Some(*name);
+    ["UDP", "SCTP"].into_iter().find(is_named).unwrap_or("TCP")
+}
+
 fn port_in<'a>(slice: &'a EndpointSlice, port: &ServicePort) -> Option<&'a EndpointPort> {
     let name = port.name.as_deref().unwrap_or_default();
     slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name)
@@ -141,41 +144,4 @@ fn port_in<'a>(slice: &'a EndpointSlice, port: &ServicePort) -> Option<&'a Endpo
 /// Kubernetes reads a missing condition as ready.
 pub fn is_ready(endpoint: &Endpoint) -> bool {
     endpoint.conditions.as_ref().and_then(|it| it.ready) != Some(false)
-}
-
-impl Clients {
-    /// Everyone who can reach a frontend of this kind.
-    pub fn anyone(is_public: bool) -> Self {
-        Self::Tag(if is_public { INTERNET } else { VIRTUAL_NETWORK }.into())
-    }
-
-    /// Their addresses; for a tag that cannot be resolved, where they lie and the tag.
-    pub fn resolve(&self, tags: &Tags, family: Family) -> (Addresses, Option<&str>) {
-        let (addresses, tag) = match self {
-            Self::Address(address) => (Addresses::of([(*address).into()]), None),
-            Self::Ranges(ranges) => (Addresses::of(ranges.iter().copied()), None),
-            Self::Tag(tag) => match tags.resolve(tag) {
-                // No client has the probes' address.
-                Some(members) if tag == VIRTUAL_NETWORK => {
-                    let probes = Addresses::of([super::tags::probe_source(family).into()]);
-                    (members.surely.without(&probes), None)
-                }
-                Some(members) => (members.surely, None),
-                None => (public().without(&tags.virtual_network.surely), Some(tag.as_str())),
-            },
-        };
-        (addresses.and(&Addresses::family(family)), tag)
-    }
-}
-
-impl fmt::Display for Clients {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Ranges(ranges) => f.write_str(&some_of(ranges)),
-            Self::Tag(tag) if tag == INTERNET => f.write_str("the Internet"),
-            Self::Tag(tag) if tag == VIRTUAL_NETWORK => f.write_str("the virtual network"),
-            Self::Tag(tag) => write!(f, "the service tag {tag}"),
-        }
-    }
 }

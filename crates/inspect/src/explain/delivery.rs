@@ -1,11 +1,11 @@
 //! The last steps, from the Node to a Pod.
 
 use azure::config::ProbeMode;
+use services_trace::addresses::Addresses;
+use services_trace::{Backend, Clients, Forwarding, REPAIR};
 
-use super::addresses::Addresses;
-use super::asked::{Clients, is_ready};
-use super::network::Backend;
-use super::path::{Forwarding, REPAIR, Tracer};
+use super::asked::is_ready;
+use super::path::Tracer;
 use super::{Stage, Verdict};
 use crate::words::{count, some_of};
 
@@ -35,7 +35,7 @@ impl Tracer<'_> {
         forwarding: &Forwarding<'_>,
         members: &[&'f Backend],
     ) -> Vec<&'f Backend> {
-        let hosts = self.asked.hosts(self.family, self.port);
+        let hosts = self.asked.hosts(self.azure.family, self.port);
         let chosen: Vec<_> =
             members.iter().copied().filter(|it| hosts.contains(&*it.name)).collect();
         if self.probe_finds_hosts(forwarding) && !chosen.is_empty() {
@@ -52,17 +52,20 @@ impl Tracer<'_> {
             if floats { format!("port {port} of {address}") } else { format!("node port {port}") };
         if served != Some(port.into()) {
             let text = format!("kube-proxy does not serve this port at {at}");
-            self.step(Stage::Node, Verdict::Broken, text).remedy(REPAIR);
+            self.azure.step(Stage::Node, Verdict::Broken, text).remedy(REPAIR);
             return;
         }
         // kube-proxy filters what is sent to the load balancer's address, and not the node port.
         let admitted = self.asked.proxy_admits().filter(|_| floats);
-        let is_dropped = |it: &Addresses| self.facts.from.is_some_and(|from| !it.contains(from));
-        let tag =
-            self.clients(forwarding.front).into_iter().find(|it| matches!(it, Clients::Tag(_)));
+        let is_dropped = |it: &Addresses| self.azure.from.is_some_and(|from| !it.contains(from));
+        let tag = self
+            .azure
+            .clients(forwarding.front)
+            .into_iter()
+            .find(|it| matches!(it, Clients::Tag(_)));
         let is_shared = |port| {
             port == KUBE_PROXY_HEALTH_PORT
-                || matches!(self.facts.config.probe_mode, ProbeMode::Shared { port: shared, .. } if shared == port)
+                || matches!(self.azure.config.probe_mode, ProbeMode::Shared { port: shared, .. } if shared == port)
         };
         let probed = forwarding.probe().and_then(|probe| probe.properties.port);
         let foreign = probed.filter(|port| !self.is_own_port(*port) && !is_shared(*port));
@@ -83,11 +86,11 @@ impl Tracer<'_> {
             ),
             _ => (Verdict::Open, format!("kube-proxy serves {at}")),
         };
-        self.step(Stage::Node, verdict, text);
+        self.azure.step(Stage::Node, verdict, text);
     }
 
     pub fn endpoints(&mut self, forwarding: &Forwarding<'_>, in_rotation: &[&Backend]) {
-        let (asked, family) = (self.asked, self.family);
+        let (asked, family) = (self.asked, self.azure.family);
         let all = asked.endpoints(family, Some(self.port));
         let ready = all.iter().filter(|it| is_ready(it)).count();
         if ready == 0 {
@@ -96,7 +99,7 @@ impl Tracer<'_> {
                 true => "; with externalTrafficPolicy Local, every Node fails the probe",
                 false => "",
             };
-            self.step(Stage::Endpoints, Verdict::Broken, text + probe).remedy(remedy);
+            self.azure.step(Stage::Endpoints, Verdict::Broken, text + probe).remedy(remedy);
             return;
         }
         let text = format!("{ready} of {} ready", count(all.len(), "endpoint"));
@@ -104,25 +107,27 @@ impl Tracer<'_> {
         let serving = in_rotation.iter().filter(|it| hosts.contains(&*it.name)).count();
         let local = format!("{text}, on {}; externalTrafficPolicy is Local", some_of(&hosts));
         if !asked.is_local() {
-            self.step(Stage::Endpoints, Verdict::Open, text);
-        } else if serving == 0 && in_rotation.iter().any(|it| it.seat.is_none()) {
-            self.step(Stage::Endpoints, Verdict::Unknown, local);
+            self.azure.step(Stage::Endpoints, Verdict::Open, text);
+        } else if serving == 0 && in_rotation.iter().any(|it| it.address.is_none()) {
+            self.azure.step(Stage::Endpoints, Verdict::Unknown, local);
         } else if serving == 0 {
-            self.step(
-                Stage::Endpoints,
-                Verdict::Broken,
-                format!("{local}, and none of these Nodes gets traffic"),
-            )
-            .remedy("Run the Pods on Nodes that are in the pool, or use the policy Cluster.");
+            self.azure
+                .step(
+                    Stage::Endpoints,
+                    Verdict::Broken,
+                    format!("{local}, and none of these Nodes gets traffic"),
+                )
+                .remedy("Run the Pods on Nodes that are in the pool, or use the policy Cluster.");
         } else if serving < in_rotation.len() && !self.probe_finds_hosts(forwarding) {
-            self.step(
-                Stage::Endpoints,
-                Verdict::Partial,
-                format!("{local}, and the other Nodes drop their share"),
-            )
-            .remedy("Let the rule probe spec.healthCheckNodePort, which it does by default.");
+            self.azure
+                .step(
+                    Stage::Endpoints,
+                    Verdict::Partial,
+                    format!("{local}, and the other Nodes drop their share"),
+                )
+                .remedy("Let the rule probe spec.healthCheckNodePort, which it does by default.");
         } else {
-            self.step(Stage::Endpoints, Verdict::Open, local);
+            self.azure.step(Stage::Endpoints, Verdict::Open, local);
         }
     }
 
@@ -134,7 +139,7 @@ impl Tracer<'_> {
                 format!("0 of {} ready", count(endpoints, "endpoint")),
                 "Look at the Pods' readiness probes.",
             )
-        } else if !self.asked.endpoints(self.family, None).is_empty() {
+        } else if !self.asked.endpoints(self.azure.family, None).is_empty() {
             (
                 "no endpoint has this port".into(),
                 "A named targetPort must be the name of a container's port.",
@@ -145,8 +150,11 @@ impl Tracer<'_> {
                 "Give it a selector, or an EndpointSlice.",
             )
         } else {
-            let text =
-                format!("no Pod with an {} address matches {}", self.family, selector.join(","));
+            let text = format!(
+                "no Pod with an {} address matches {}",
+                self.azure.family,
+                selector.join(",")
+            );
             (text, "Start the Pods, or correct the selector.")
         }
     }

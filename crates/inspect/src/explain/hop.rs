@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 
-use super::addresses::Addresses;
-use super::gate::{Target, judge};
-use super::network::Backend;
-use super::path::{Forwarding, Tracer};
+use services_trace::addresses::Addresses;
+use services_trace::gate::{Target, judge};
+use services_trace::{Backend, Forwarding};
+
+use super::path::Tracer;
 use super::{Stage, Verdict};
 use crate::words::some_of;
 
@@ -18,14 +19,13 @@ impl Tracer<'_> {
         if self.asked.is_local() {
             return;
         }
-        let addresses = senders.iter().filter_map(|it| forwarding.gates.of(it));
+        let addresses = senders.iter().filter_map(|it| it.gate());
         let senders = Addresses::of(addresses.map(|(_, address)| address.into()));
         let hosts = forwarding.backends.iter();
-        let hosts: HashMap<_, _> =
-            hosts.filter_map(|it| Some((&*it.name, forwarding.gates.of(it)?))).collect();
+        let hosts: HashMap<_, _> = hosts.filter_map(|it| Some((&*it.name, it.gate()?))).collect();
 
         let (mut is_somewhere_open, mut closed) = (false, Vec::new());
-        for (pod, node) in self.asked.destinations(self.family, self.port) {
+        for (pod, node) in self.asked.destinations(self.azure.family, self.port) {
             // Azure never sees the address of a Pod on an overlay, which is outside the virtual network.
             let host = node.and_then(|node| hosts.get(node));
             let host = host.filter(|(gate, _)| gate.tags.virtual_network.surely.contains(pod.ip()));
@@ -33,7 +33,7 @@ impl Tracer<'_> {
                 is_somewhere_open = true;
                 continue;
             };
-            let (protocol, port) = (self.protocol(), pod.port());
+            let (protocol, port) = (self.azure.protocol, pod.port());
             let target = Target { protocol, floating: None, port, unguarded: Verdict::Open };
             let others = senders.without(&Addresses::of([own.into()]));
             let passage = gate.pass(&others, None, target, pod.ip());
@@ -53,7 +53,7 @@ impl Tracer<'_> {
         };
         let pods = some_of(closed.iter().map(|(_, pod, _)| pod));
         let text = format!("a security group {fate} what other Nodes pass on to {pods}");
-        let step = self.step(Stage::Hop, verdict, text);
+        let step = self.azure.step(Stage::Hop, verdict, text);
         step.rules = rules.clone();
         step.remedy("Admit the Nodes to the Pods' addresses and ports, or set externalTrafficPolicy to Local.");
     }

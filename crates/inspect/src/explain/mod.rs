@@ -1,21 +1,16 @@
 //! `lazuli explain`: the path of a Service's packets as Azure has it now.
 //!
-//! [`Network::read`] does the I/O and [`explain`] decides. What cannot be known from the
-//! configuration is [`Verdict::Unknown`], never a guess.
+//! [`Network::read`] does the I/O and [`explain`] decides. As far as the Nodes the trace is that
+//! of `services_trace`, which the controller runs too. The steps from there to the Pods are here.
 
-mod addresses;
-mod admission;
 mod asked;
 mod delivery;
-mod gate;
 mod hop;
 mod network;
 mod path;
 mod reading;
 mod render;
-mod security;
 mod standing;
-mod tags;
 mod traps;
 
 use std::collections::BTreeSet;
@@ -28,12 +23,12 @@ use kube::ResourceExt;
 use reconcile::Family;
 use serde::Serialize;
 use services_plan::{Node, Report};
+pub(crate) use services_trace::linked;
+pub use services_trace::{Considered, Match, Path, Stage, Step, Verdict};
 
 use self::asked::Asked;
 pub use self::network::Network;
-pub(crate) use self::network::linked;
 use self::path::Tracer;
-pub use self::security::{Considered, Match};
 
 pub struct Facts<'a> {
     pub config: &'a Config,
@@ -47,22 +42,6 @@ pub struct Facts<'a> {
     pub from: Option<IpAddr>,
 }
 
-/// From best to worst. The last two are only ever said of a whole Service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    /// Closed because the Service asks for that.
-    Off,
-    Open,
-    Unknown,
-    /// Closed to some of the sources, or on some of the members.
-    Partial,
-    Broken,
-    Pending,
-    /// Not Lazuli's to serve.
-    Foreign,
-}
-
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
     pub service: String,
@@ -74,51 +53,11 @@ pub struct Explanation {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Path {
-    pub port: u16,
-    pub protocol: String,
-    pub family: &'static str,
-    pub verdict: Verdict,
-    pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Stage {
-    Address,
-    Frontend,
-    Rule,
-    Pool,
-    Probe,
-    Security,
-    Node,
-    Endpoints,
-    Hop,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Step {
-    pub stage: Stage,
-    pub verdict: Verdict,
-    pub text: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<Considered>,
-}
-
-#[derive(Clone, Debug, Serialize)]
 pub struct Note {
     pub code: &'static str,
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
-}
-
-impl Step {
-    fn remedy(&mut self, remedy: &str) {
-        self.remedy = Some(remedy.into());
-    }
 }
 
 impl Note {
@@ -151,14 +90,16 @@ pub fn explain(facts: &Facts<'_>) -> Explanation {
 
     let is_pending = asked.addresses().is_empty();
     let (mut paths, mut notes) = (Vec::new(), standing::notes(facts, asked));
+    let (listening, network) = (&asked.listening(), &facts.network.indexed(facts.nodes));
     let mut families = asked.families();
     families.retain(|family| from.is_none_or(|from| Family::of(from) == *family));
-    families.retain(|family| !is_pending || facts.network.front_of(asked, *family).is_some());
+    families.retain(|family| !is_pending || network.front_of(listening, *family).is_some());
     for port in asked.ports() {
         for &family in &families {
-            paths.push(
-                Tracer { facts, asked, family, port, steps: Vec::new(), notes: &mut notes }.trace(),
-            );
+            let number = (asked::protocol(port), port.port.try_into().unwrap_or_default());
+            let azure =
+                services_trace::Tracer::new(facts.config, network, listening, from, family, number);
+            paths.push(Tracer { azure, asked, port, notes: &mut notes }.trace());
         }
     }
     if paths.iter().flat_map(|path| &path.steps).any(|step| step.verdict == Verdict::Unknown) {

@@ -1,22 +1,19 @@
-//! The part of Azure that a Service's packets cross, and how its resources link up.
+//! What was read of the part of Azure that one Service's packets cross, and how it links up.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::rc::Rc;
 
+use azure::ResourceId;
 use azure::model::{
-    Frontend, Interface, IpConfiguration, LoadBalancer, Pool, PublicIp, Rest, Route, RouteTable,
-    SecurityGroup, Subnet,
+    Interface, IpConfiguration, LoadBalancer, Pool, PublicIp, Route, RouteTable, SecurityGroup,
+    Subnet,
 };
-use azure::{Name, ResourceId};
-use reconcile::Family;
-use serde::Deserialize;
 use serde_json::Value;
 use services_plan::Node;
-
-use super::asked::Asked;
-
-pub const SECURITY_GROUP: &str = "networkSecurityGroup";
-pub const ROUTE_TABLE: &str = "routeTable";
+use services_trace::gate::Gate;
+use services_trace::tags::Tags;
+use services_trace::{Backend, ROUTE_TABLE, SECURITY_GROUP, linked};
 
 /// What is linked to and is not here could not be read.
 #[derive(Clone, Debug, Default)]
@@ -31,16 +28,9 @@ pub struct Network {
     pub(super) failures: Vec<String>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Front<'a> {
-    pub balancer: &'a LoadBalancer,
-    pub frontend: &'a Frontend,
-    pub address: Option<IpAddr>,
-}
-
 /// A member of a pool.
 #[derive(Clone, Debug)]
-pub struct Backend {
+pub struct Member {
     /// Its Node's name, if it has a Node.
     pub name: String,
     /// `None` if its NIC was not found.
@@ -54,56 +44,35 @@ pub struct Place {
     pub nic_group: Option<ResourceId>,
 }
 
-/// A link that the models keep among their unnamed fields.
-pub fn linked(rest: &Rest, field: &str) -> Option<ResourceId> {
-    ResourceId::deserialize(rest.get(field)?.get("id")?).ok()
-}
-
-impl Front<'_> {
-    pub fn is_public(&self) -> bool {
-        self.frontend.properties.public_ip.is_some()
-    }
-
-    fn is_of(&self, asked: &Asked<'_>) -> bool {
-        let is_its = |name: &Name| name.has_prefix(asked.id.as_str());
-        let mut rules = self.balancer.properties.rules.iter();
-        is_its(&self.frontend.name)
-            || rules
-                .any(|it| is_its(&it.name) && self.frontend.name == it.properties.frontend_name())
-    }
-}
-
 impl Network {
-    fn fronts(&self) -> impl Iterator<Item = Front<'_>> {
-        self.balancers.iter().flat_map(move |balancer| {
-            balancer.properties.frontends.iter().map(move |frontend| {
-                let address = match &frontend.properties.public_ip {
-                    Some(link) => {
-                        self.public_ips.get(&link.id).and_then(|it| it.properties.address())
-                    }
-                    None => frontend.properties.private_address(),
-                };
-                Front { balancer, frontend, address }
-            })
-        })
+    /// The same in the form that a trace takes.
+    pub(super) fn indexed(&self, nodes: &[Node]) -> services_trace::Network<'_> {
+        let mut gates = BTreeMap::new();
+        let mut backend = |Member { name, seat }| {
+            let (place, address) = seat.unzip();
+            let gate = |place: &Place| self.gate(place).map(Rc::new);
+            let gate = place.and_then(|it| gates.entry(it).or_insert_with_key(gate).clone());
+            Backend::new(name, address, gate)
+        };
+        let members = |pool| self.members(&[pool], nodes).into_iter().map(&mut backend).collect();
+        services_trace::Network::new(&self.balancers, |id| self.public_ips.get(id), members)
     }
 
-    /// The frontend behind the Service's address, or else one that was built for the Service.
-    pub(super) fn front_of(&self, asked: &Asked<'_>, family: Family) -> Option<Front<'_>> {
-        let reported = asked.addresses();
-        let mut fronts: Vec<_> = self
-            .fronts()
-            .filter(|it| it.address.is_none_or(|it| Family::of(it) == family))
-            .collect();
-        let is_reported =
-            |front: &Front<'_>| front.address.is_some_and(|it| reported.contains(&it));
-        fronts.retain(|front| is_reported(front) || front.is_of(asked));
-        fronts
-            .into_iter()
-            .min_by_key(|it| (!is_reported(it), !it.is_of(asked), it.address.is_none()))
+    /// A packet meets the subnet's group, then the NIC's. `None` if one of those could not be read.
+    fn gate(&self, place: &Place) -> Option<Gate> {
+        let subnet = self.subnets.get(&place.subnet)?;
+        let parent = place.subnet.parent().and_then(|id| self.virtual_networks.get(&id));
+        let routes = self.routes(subnet);
+        let on_subnet = linked(&subnet.properties.rest, SECURITY_GROUP);
+        let on_subnet = on_subnet.map(|id| (id, format!("subnet {}", place.subnet.name())));
+        let on_nic = place.nic_group.clone().map(|id| (id, "the NIC".to_owned()));
+        let groups = on_subnet.into_iter().chain(on_nic);
+        let groups = groups.map(|(id, place)| Some((self.security_groups.get(&id)?, place)));
+        let groups: Vec<_> = groups.collect::<Option<_>>()?;
+        Some(Gate::new(Tags::new(subnet, parent, routes), groups, routes.unwrap_or_default()))
     }
 
-    pub(super) fn backends(&self, pools: &[&Pool], nodes: &[Node]) -> Vec<Backend> {
+    pub(super) fn members(&self, pools: &[&Pool], nodes: &[Node]) -> Vec<Member> {
         let by_address: HashMap<_, _> = (self.interfaces.values())
             .flat_map(|nic| nic.properties.ip_configurations.iter().map(move |it| (nic, it)))
             .filter_map(|(nic, it)| Some((it.properties.address()?, (nic, it))))
@@ -127,7 +96,7 @@ impl Network {
             let address = seat.as_ref().map(|(_, address)| *address).or(label.parse().ok());
             let by_machine = || machines.get(&found?.0.properties.machine.as_ref()?.id);
             let node = address.and_then(|it| hosts.get(&it)).or_else(by_machine);
-            Backend { name: node.map_or(label, |name| name).to_owned(), seat }
+            Member { name: node.map_or(label, |name| name).to_owned(), seat }
         };
         let mut backends = Vec::new();
         for pool in pools.iter().map(|pool| &pool.properties) {
@@ -140,7 +109,7 @@ impl Network {
     }
 
     /// `None` if the subnet's table could not be read.
-    pub(super) fn routes(&self, subnet: &Subnet) -> Option<&[Route]> {
+    fn routes(&self, subnet: &Subnet) -> Option<&[Route]> {
         match linked(&subnet.properties.rest, ROUTE_TABLE) {
             Some(id) => Some(&self.route_tables.get(&id)?.properties.routes),
             None => Some(&[]),

@@ -11,9 +11,10 @@ use k8s_openapi::api::core::v1::Service;
 use reconcile::Family;
 use serde::de::DeserializeOwned;
 use services_plan::Node;
+use services_trace::{ROUTE_TABLE, SECURITY_GROUP, linked};
 
 use super::asked::Asked;
-use super::network::{Network, ROUTE_TABLE, SECURITY_GROUP, linked};
+use super::network::Network;
 
 impl Network {
     /// Only the load balancers must be readable. Any other failure leaves a step undecided.
@@ -37,7 +38,7 @@ impl Network {
             reader.lists(ips.map(|it| Scope::PublicIps(it.id.group())).collect()).await;
         network.interfaces = reader.lists(nic_lists(&network.pools(&asked), nodes)).await;
 
-        let backends = network.backends(&network.pools(&asked), nodes);
+        let backends = network.members(&network.pools(&asked), nodes);
         let places: BTreeSet<_> = backends.into_iter().filter_map(|it| Some(it.seat?.0)).collect();
         network.subnets = reader.each(places.iter().map(|it| it.subnet.clone()).collect()).await;
         let attached = |field| -> BTreeSet<_> {
@@ -54,7 +55,10 @@ impl Network {
     }
 
     fn pools(&self, asked: &Asked<'_>) -> Vec<&Pool> {
-        let fronts = Family::BOTH.into_iter().filter_map(|family| self.front_of(asked, family));
+        let public_ip = |id: &_| self.public_ips.get(id);
+        let network = services_trace::Network::new(&self.balancers, public_ip, |_| Vec::new());
+        let service = asked.listening();
+        let fronts = Family::BOTH.into_iter().filter_map(|it| network.front_of(&service, it));
         fronts.flat_map(|front| front.balancer.properties.pools.iter()).collect()
     }
 }

@@ -1,66 +1,20 @@
-//! An explanation for people, and its exit code for scripts.
+//! An explanation for people.
 
-use std::fmt;
-
-use super::{Considered, Explanation, Match, Path, Stage, Verdict};
+use super::{Considered, Explanation, Match, Verdict};
 use crate::terminal::{Page, Tone};
 
 /// The columns before a step's text.
 const INDENT: usize = 22;
 
-impl Verdict {
-    /// 1 is for an error, and 2 for a wrong command line.
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Open => 0,
-            Self::Broken | Self::Off => 3,
-            Self::Pending => 4,
-            Self::Partial => 5,
-            Self::Unknown => 6,
-            Self::Foreign => 7,
-        }
-    }
-
-    fn word(self) -> (Tone, &'static str) {
-        match self {
-            Self::Off => (Tone::Faint, "off"),
-            Self::Open => (Tone::Good, "open"),
-            Self::Unknown => (Tone::Warning, "unknown"),
-            Self::Partial => (Tone::Warning, "partial"),
-            Self::Broken => (Tone::Bad, "broken"),
-            Self::Pending => (Tone::Warning, "pending"),
-            Self::Foreign => (Tone::Warning, "foreign"),
-        }
-    }
-}
-
-impl Stage {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Address => "address",
-            Self::Frontend => "frontend",
-            Self::Rule => "rule",
-            Self::Pool => "pool",
-            Self::Probe => "probe",
-            Self::Security => "security",
-            Self::Node => "node",
-            Self::Endpoints => "endpoints",
-            Self::Hop => "hop",
-        }
-    }
-
-    pub(super) fn place(self) -> String {
-        match self {
-            Self::Security => "the security group".into(),
-            Self::Hop => "the hop between Nodes".into(),
-            _ => format!("the {}", self.word()),
-        }
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} over {}", self.port, self.protocol, self.family)
+fn word(verdict: Verdict) -> (Tone, &'static str) {
+    match verdict {
+        Verdict::Off => (Tone::Faint, "off"),
+        Verdict::Open => (Tone::Good, "open"),
+        Verdict::Unknown => (Tone::Warning, "unknown"),
+        Verdict::Partial => (Tone::Warning, "partial"),
+        Verdict::Broken => (Tone::Bad, "broken"),
+        Verdict::Pending => (Tone::Warning, "pending"),
+        Verdict::Foreign => (Tone::Warning, "foreign"),
     }
 }
 
@@ -69,7 +23,7 @@ impl Explanation {
         for path in &self.paths {
             page.line(Tone::Strong, path);
             for step in &path.steps {
-                let (tone, word) = step.verdict.word();
+                let (tone, word) = word(step.verdict);
                 page.span(tone, format_args!("  {word:<9}"));
                 page.line(Tone::Plain, format_args!("{:<11}{}", step.stage.word(), step.text));
                 render_rules(&step.rules, page);
@@ -86,7 +40,7 @@ impl Explanation {
             }
             page.end();
         }
-        let (tone, word) = self.verdict.word();
+        let (tone, word) = word(self.verdict);
         let from = self.from.map(|from| format!(" from {from}")).unwrap_or_default();
         page.span(Tone::Strong, format_args!("{}{from} is ", self.service)).span(tone, word);
         page.line(Tone::Plain, format_args!(": {}", self.summary));

@@ -2,12 +2,12 @@
 
 use azure::model::State;
 use services_plan::annotation::PREFIX;
+use services_trace::addresses::range;
+use services_trace::gate::Gate;
+use services_trace::{Backend, Clients, Forwarding, Match};
 
 use super::Note;
-use super::addresses::range;
-use super::asked::Clients;
-use super::path::{Forwarding, Tracer};
-use super::security::Match;
+use super::path::Tracer;
 use crate::words::some_of;
 
 const PROBE_PATH: &str = "azure-load-balancer-health-probe-request-path";
@@ -27,7 +27,7 @@ impl Tracer<'_> {
     }
 
     fn probe_of_root(&self, forwarding: &Forwarding<'_>) -> Option<Note> {
-        let (probe, number) = (&forwarding.probe()?.properties, self.number());
+        let (probe, number) = (&forwarding.probe()?.properties, self.azure.number);
         let own_path = format!("port_{number}_health-probe_request-path");
         let is_chosen =
             [PROBE_PATH, &own_path].iter().any(|it| self.asked.annotation(it).is_some());
@@ -47,15 +47,16 @@ impl Tracer<'_> {
     }
 
     fn wider_than_named(&self, forwarding: &Forwarding<'_>) -> Option<Note> {
-        let (named, family) = (self.asked.named_clients(self.family)?, self.family);
+        let (named, family) =
+            (Clients::named_by(self.azure.service, self.azure.family)?, self.azure.family);
         let anyone = Clients::anyone(forwarding.front.is_public());
-        let mut seats = forwarding.backends.iter().filter_map(|it| forwarding.gates.of(it));
+        let mut seats = forwarding.backends.iter().filter_map(|it| it.gate());
         let passage = seats.find_map(|(gate, member)| {
             let resolved = named.iter().map(|it| it.resolve(&gate.tags, family));
             let known = resolved.filter(|(_, unresolved)| unresolved.is_none());
             let others =
                 known.fold(anyone.resolve(&gate.tags, family).0, |left, it| left.without(&it.0));
-            let passage = gate.pass(&others, None, forwarding.target(self.protocol()), member);
+            let passage = gate.pass(&others, None, forwarding.target(self.azure.protocol), member);
             (!passage.admitted.without(&passage.denied).is_empty()).then_some(passage)
         })?;
         let mut rules = passage.rules.iter();
@@ -81,12 +82,9 @@ impl Tracer<'_> {
     }
 
     fn unattached_group(&self, forwarding: &Forwarding<'_>) -> Option<Note> {
-        let own = self.facts.config.security_group.as_ref()?;
-        let lacks_it = |member: &&super::network::Backend| {
-            forwarding
-                .gates
-                .of(member)
-                .is_some_and(|(gate, _)| gate.groups.iter().all(|(id, _)| id != own))
+        let own = self.azure.config.security_group.as_ref()?;
+        let lacks_it = |member: &&&Backend| {
+            member.gate().is_some_and(|(gate, _)| gate.groups.iter().all(|(id, _)| id != own))
         };
         let bare = some_of(forwarding.backends.iter().filter(lacks_it).map(|it| &it.name));
         (!bare.is_empty()).then(|| {
@@ -97,9 +95,9 @@ impl Tracer<'_> {
     }
 
     fn second_group(&self, forwarding: &Forwarding<'_>) -> Option<Note> {
-        let mut groups = forwarding.gates.all().flat_map(|gate| &gate.groups);
+        let mut groups = gates(forwarding).flat_map(|gate| &gate.groups);
         let (id, place) =
-            groups.find(|(id, _)| Some(id) != self.facts.config.security_group.as_ref())?;
+            groups.find(|(id, _)| Some(id) != self.azure.config.security_group.as_ref())?;
         let text = format!(
             "Packets must also pass {} on {place}, to which Lazuli adds no rule.",
             id.name()
@@ -108,8 +106,16 @@ impl Tracer<'_> {
     }
 }
 
+/// What guards the members. Neighbours in the same place give it once.
+fn gates<'f>(forwarding: &Forwarding<'f>) -> impl Iterator<Item = &'f Gate> {
+    let mut gates: Vec<_> =
+        forwarding.backends.iter().filter_map(|it| Some(it.gate()?.0)).collect();
+    gates.dedup_by_key(|gate| std::ptr::from_ref(*gate));
+    gates.into_iter()
+}
+
 fn asymmetric_route(forwarding: &Forwarding<'_>) -> Option<Note> {
-    let mut routes = forwarding.gates.all().flat_map(|gate| gate.routes);
+    let mut routes = gates(forwarding).flat_map(|gate| &gate.routes);
     let route = routes.find(|route| {
         let prefix = route.properties.prefix.as_deref().and_then(range);
         prefix.is_some_and(|it| it.prefix_len() == 0 && it.contains(&forwarding.address))

@@ -164,3 +164,52 @@ async fn a_service_force_deleted_while_no_controller_runs_leaves_reported_orphan
     })
     .await
 }
+
+#[tokio::test]
+async fn a_foreign_denial_is_named_in_a_condition_an_event_and_a_metric_until_it_goes() -> Result<()>
+{
+    let world = World::start().await?;
+    let (api, controller) = (&world.api, world.start_controller(LAZULI, &[OFTEN]).await?);
+    let blocked =
+        |count| format!("lazuli_unreachable_services{{reason=\"SecurityRuleBlocks\"}} {count}");
+    let reachable = async || {
+        anyhow::Ok(
+            conditions(&world).await?.into_iter().find(|it| it.type_ == "LoadBalancerReachable"),
+        )
+    };
+    for (name, port) in [("web", 80), ("other", 443)] {
+        api.apply_service(load_balancer(name, port)).await?;
+        api.wait_for_event(name, "EnsuredLoadBalancer").await?;
+    }
+    wait_for_metric(&world, &controller, &blocked(0)).await?;
+    let (other, writes) = (api.service("other").await?, world.writes().len());
+    assert_eq!(reachable().await?, None);
+
+    let edit_rules = |edit: &dyn Fn(&mut Vec<serde_json::Value>)| {
+        world.sim.edit(&network_id("networkSecurityGroups/nsg"), |group| {
+            group["properties"]["securityRules"].as_array_mut().into_iter().for_each(edit);
+        });
+    };
+    let rule = json!({"name": "no-http", "properties": {
+        "access": "Deny", "direction": "Inbound", "protocol": "Tcp", "priority": 100, "sourcePortRange": "*",
+        "sourceAddressPrefix": "*", "destinationAddressPrefix": "*", "destinationPortRange": "80",
+    }});
+    edit_rules(&|rules| rules.push(rule.clone()));
+    let found = eventually("the condition", async || reachable().await?.context("none")).await?;
+    assert_eq!((&*found.status, &*found.reason), ("False", "SecurityRuleBlocks"));
+    assert!(found.message.contains("the rule no-http (priority 100)"), "{found:?}");
+    assert_eq!(api.wait_for_event("web", "SecurityRuleBlocks").await?.message, Some(found.message));
+    wait_for_metric(&world, &controller, &blocked(1)).await?;
+
+    edit_rules(&|rules| rules.retain(|it| it["name"] != "no-http"));
+    api.wait_for_event("web", "Reachable").await?;
+    eventually("the condition to go", async || {
+        ensure!(reachable().await?.is_none());
+        Ok(())
+    })
+    .await?;
+    wait_for_metric(&world, &controller, &blocked(0)).await?;
+    assert_eq!(api.wait_for_event("web", "SecurityRuleBlocks").await?.count, Some(1));
+    assert_eq!((api.service("other").await?, world.writes().len()), (other, writes));
+    Ok(())
+}

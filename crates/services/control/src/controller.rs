@@ -19,6 +19,7 @@ use crate::intake::{self, Intake};
 use crate::locker::{Locker, Turn};
 use crate::namespaces::Namespaces;
 use crate::orphans::Orphans;
+use crate::reachability::Reachability;
 use crate::reconciler::{Reconciler, Round};
 use crate::reporter::Reporter;
 use crate::rest::Rest;
@@ -33,6 +34,7 @@ struct Controller {
     locker: Locker,
     namespaces: Namespaces,
     orphans: Orphans,
+    reachability: Reachability,
     metrics: Metrics,
     /// The latest plan, which is current unless `is_outdated`.
     plan: Plan,
@@ -67,6 +69,7 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         locker: Locker::new(accounts.provider.clone()),
         namespaces: Namespaces::new(accounts.provider.clone()),
         orphans: Orphans::default(),
+        reachability: Reachability::new(context.config.clone()),
         metrics: context.metrics.clone(),
         plan: Plan::default(),
         is_outdated: true,
@@ -93,8 +96,7 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         if std::mem::take(&mut it.is_outdated) {
             it.round().await;
         }
-        it.reporter
-            .report(it.reconciler.cluster(), &it.plan, |node| it.intake.node_reference(node));
+        it.report();
         it.ledger.save(it.reconciler.ledger_changes()).await;
         if let Some(pause) = Some(rest.after(started, now())).filter(|it| !it.is_zero()) {
             tokio::time::sleep(pause).await;
@@ -126,10 +128,20 @@ impl Controller {
             }
             (name, labels) = self.namespaces.next() => self.reconciler.set_namespace(name, labels),
             () = self.reporter.changed() => return true,
+            () = apply::sleep_until(self.reachability.next_check()) => return true,
             () = apply::sleep_until(self.ledger.next_retry()) => return true,
         }
         self.is_outdated = true;
         true
+    }
+
+    fn report(&mut self) {
+        let Self { reconciler, plan, reachability, intake, .. } = self;
+        if reachability.check_if_due(reconciler, plan, now()) {
+            self.metrics.unreachable(reachability.counts());
+        }
+        let node_reference = |node: &str| intake.node_reference(node);
+        self.reporter.report(reconciler.cluster(), plan, reachability, node_reference);
     }
 
     fn note_hosts(&mut self, WriteResult { effect, result, .. }: &WriteResult) {

@@ -9,9 +9,11 @@ mod locker;
 mod namespaces;
 mod orphans;
 mod patches;
+mod reachability;
 mod reconciler;
 mod reporter;
 mod rest;
 
 pub use controller::run;
+pub use reachability::Reachability;
 pub use reconciler::{Reconciler, Round};

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use services_plan::{FINALIZER, Outcome, Report, Service};
+use services_plan::{Condition, FINALIZER, Outcome, Report, Service};
 
 /// One patch, so that a Service's address and its conditions never disagree.
 pub struct Change {
@@ -20,7 +20,14 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn wanted(service: &Service, report: &Report, is_overdue: bool) -> Option<Self> {
+    pub fn wanted(
+        service: &Service,
+        report: &Report,
+        is_overdue: bool,
+        unreachable: Option<&Condition>,
+    ) -> Option<Self> {
+        let mut wanted = report.conditions(service, is_overdue);
+        wanted.extend(unreachable.cloned());
         let finalizer = match report.outcome {
             Outcome::NeedsFinalizer => Some(true),
             Outcome::Released => Some(false),
@@ -30,7 +37,7 @@ impl Change {
         let change = Self {
             finalizer: finalizer.filter(|wanted| *wanted != service.has_finalizer),
             addresses: report.addresses().filter(is_new).map(Vec::from),
-            conditions: conditions(service, report, is_overdue),
+            conditions: conditions(&service.conditions, &wanted),
         };
         (change.is_essential() || !change.conditions.is_empty()).then_some(change)
     }
@@ -64,8 +71,7 @@ impl Change {
 }
 
 /// Conditions merge by type, so those of others stay.
-fn conditions(service: &Service, report: &Report, is_overdue: bool) -> Vec<Value> {
-    let (present, wanted) = (&service.conditions, report.conditions(service, is_overdue));
+fn conditions(present: &[Condition], wanted: &[Condition]) -> Vec<Value> {
     let gone = present.iter().filter(|it| wanted.iter().all(|wanted| wanted.kind != it.kind));
     let changed = wanted.iter().filter(|it| !present.contains(it)).map(|it| {
         let status = if it.is_true { "True" } else { "False" };

@@ -9,11 +9,13 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use reconcile::{Notice, Problem, ServiceId, backoff};
 use runtime::Metrics;
 use runtime::events::Events;
-use services_plan::{Cluster, Outcome, Plan, Report, Service};
+use services_plan::{Cluster, Condition, Outcome, Plan, Report, Service};
+use services_trace::Unreachable;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::patches::Change;
+use crate::reachability::Reachability;
 
 const PATCHES_AT_ONCE: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -49,6 +51,8 @@ struct Record {
     /// The resources that are being repaired, and those whose drift has been reported.
     repairing: BTreeSet<String>,
     drift: BTreeSet<String>,
+    /// Its owner has been told that it cannot be reached.
+    is_unreachable: bool,
     patch: Patching,
     failures: u32,
 }
@@ -101,6 +105,7 @@ impl Reporter {
             overdue: None,
             repairing: BTreeSet::new(),
             drift: BTreeSet::new(),
+            is_unreachable: false,
             patch: Patching::Idle,
             failures: 0,
         });
@@ -124,6 +129,7 @@ impl Reporter {
         &mut self,
         cluster: &Cluster,
         plan: &Plan,
+        reachability: &Reachability,
         node_reference: impl Fn(&str) -> Option<ObjectReference>,
     ) {
         for (id, report) in &plan.services {
@@ -134,11 +140,13 @@ impl Reporter {
             };
             let is_waiting = matches!(report.outcome, Outcome::Waiting(_));
             record.overdue = is_waiting.then(|| record.overdue.unwrap_or(now() + OVERDUE_AFTER));
-            let change =
-                Change::wanted(service, report, record.overdue.is_some_and(|at| at <= now()));
+            let is_overdue = record.overdue.is_some_and(|at| at <= now());
+            let unreachable = reachability.condition(service);
+            let change = Change::wanted(service, report, is_overdue, unreachable);
             let is_unwritten = change.as_ref().is_some_and(Change::is_essential);
             record.tell(&self.events, &self.metrics, service, report, is_unwritten);
             record.tell_of_drift(&self.events, &self.metrics, report);
+            record.tell_of_reachability(&self.events, service, unreachable);
             if let Some(change) = change.filter(|_| record.may_patch()) {
                 record.patch =
                     Patching::Sending { version: record.reference.resource_version.clone() };
@@ -305,6 +313,23 @@ impl Record {
             self.warned.retain(|notice, _| !(is_over && notice.reason == "DriftDetected"));
             self.drift = report.drift.clone();
         }
+    }
+
+    fn tell_of_reachability(
+        &mut self,
+        events: &Events,
+        service: &Service,
+        unreachable: Option<&Condition>,
+    ) {
+        if let Some(Condition { reason, message, .. }) = unreachable {
+            if let Some(reason) = Unreachable::REASONS.into_iter().find(|it| it == reason) {
+                self.warn(events, Notice { reason, message: message.clone() });
+            }
+        } else if self.is_unreachable && !service.is_leaving {
+            self.warned.retain(|notice, _| !Unreachable::REASONS.contains(&notice.reason));
+            events.normal(&self.reference, "Reachable", "What blocked the load balancer is gone");
+        }
+        self.is_unreachable = unreachable.is_some();
     }
 
     /// Returns whether it was news.

@@ -19,6 +19,7 @@ mod diff;
 mod input;
 mod ledger;
 mod lint;
+mod listening;
 mod memory;
 mod names;
 mod node;
@@ -38,6 +39,7 @@ mod tests;
 
 pub use cluster::Cluster;
 pub use ledger::{Ledger, LedgerChange};
+pub use listening::Listening;
 pub use memory::Memory;
 pub use node::Node;
 pub use orphan::{Orphan, OrphanKind};

@@ -12,9 +12,6 @@ use crate::ledger::Claim;
 use crate::orphan::Orphan;
 use crate::parse::{Condition, Revision, Service};
 
-/// A longer message helps nobody who reads a status.
-const LONGEST_EXPLANATION: usize = 2048;
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     /// None depends on another. Of several for one resource, any one may be sent.
@@ -63,6 +60,12 @@ impl Plan {
     /// How many machines without a Node the brake keeps in the pools.
     pub fn held_members(&self) -> usize {
         self.lessons.as_ref().map_or(0, |lessons| lessons.verdict.held())
+    }
+
+    /// Whether a machine names the pool, though its load balancer does not list it.
+    pub fn knows_members_of(&self, pool: &ResourceId) -> bool {
+        let members = self.lessons.as_ref().and_then(|lessons| lessons.members.get(pool));
+        members.is_some_and(|all| all.values().any(|state| *state != MemberState::Listed))
     }
 
     /// Tells everyone who waits for a write why it is not being sent.
@@ -125,7 +128,7 @@ impl Report {
         Some(Notice { reason: "DriftDetected", message })
     }
 
-    /// The conditions that the Service should have. A wait shows only once it `is_overdue`.
+    /// The conditions that the plan gives the Service. A wait shows only once it `is_overdue`.
     pub fn conditions(&self, service: &Service, is_overdue: bool) -> Vec<Condition> {
         let ready = match &self.outcome {
             Outcome::Released => return Vec::new(),
@@ -153,7 +156,7 @@ impl Report {
             None => service
                 .conditions
                 .iter()
-                .filter(|it| it.kind != Condition::READY)
+                .filter(|it| ![Condition::READY, Condition::REACHABLE].contains(&it.kind))
                 .cloned()
                 .collect(),
         };
@@ -162,7 +165,5 @@ impl Report {
 }
 
 fn readiness(is_true: bool, reason: &str, message: &str) -> Condition {
-    let message = &message[..message.floor_char_boundary(LONGEST_EXPLANATION)];
-    let message = message.replace(char::is_control, " ");
-    Condition { kind: Condition::READY, is_true, reason: reason.into(), message }
+    Condition::new(Condition::READY, is_true, reason, message)
 }

@@ -32,6 +32,7 @@ mod pool_migration;
 mod pool_repairs;
 mod private_link;
 mod promises;
+mod reachability;
 mod readiness;
 mod released_addresses;
 mod restrictions;

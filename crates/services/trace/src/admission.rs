@@ -4,12 +4,14 @@ use azure::model::Probe;
 use reconcile::Family;
 use services_plan::annotation::PREFIX;
 
-use super::asked::Clients;
-use super::gate::{Ruling, Target};
-use super::network::Backend;
-use super::path::{Forwarding, REPAIR, Tracer};
-use super::security::Match;
-use super::{Stage, Verdict, tags};
+use crate::clients::Clients;
+use crate::gate::Target;
+use crate::network::Backend;
+use crate::path::{Forwarding, REPAIR, Tracer};
+use crate::ruling::{Ruling, is_denied_everywhere, rule_on};
+use crate::security::Match;
+use crate::step::{Cause, Path, Stage, Verdict};
+use crate::tags;
 use crate::words::some_of;
 
 const NO_RULES: &str = "azure-disable-load-balancer-nsg-rule";
@@ -32,9 +34,18 @@ impl<'a> Forwarding<'a> {
 }
 
 impl Tracer<'_> {
+    /// All steps that Azure decides.
+    pub fn to_the_nodes(mut self) -> Path {
+        if let Some(forwarding) = self.forward() {
+            let in_rotation = self.probe(&forwarding);
+            self.security(&forwarding, &in_rotation);
+        }
+        self.finish()
+    }
+
     /// Returns the members that may be in rotation, or all if none is.
     pub fn probe<'f>(&mut self, forwarding: &Forwarding<'f>) -> Vec<&'f Backend> {
-        let all: Vec<_> = forwarding.backends.iter().collect();
+        let all = forwarding.backends.clone();
         let Some(Probe { properties: probe, .. }) = forwarding.probe() else {
             self.step(
                 Stage::Probe,
@@ -50,7 +61,7 @@ impl Tracer<'_> {
         let unguarded = if self.family == Family::V4 { Verdict::Open } else { Verdict::Unknown };
         let target = Target { protocol: "Tcp", floating: None, port, unguarded };
         let source = Clients::Address(tags::probe_source(self.family));
-        let rulings = forwarding.gates.rule_on(&source, self.family, target, &all);
+        let rulings = rule_on(&source, self.family, target, &all);
         let best = rulings.iter().map(|it| it.verdict).min().unwrap_or(Verdict::Unknown);
         for ruling in &rulings {
             let deciders = ruling.passage.rules.iter().filter(|rule| rule.matches == Match::All);
@@ -80,6 +91,8 @@ impl Tracer<'_> {
                 step.remedy(
                     "Allow the service tag AzureLoadBalancer ahead of the rule that denies it.",
                 );
+                let rule = ruling.passage.last_denial().filter(|_| is_denied_everywhere(&rulings));
+                step.cause = rule.map(|rule| Cause::ProbeDenied { rule: rule.clone(), port });
             }
         }
         let passing =
@@ -95,7 +108,7 @@ impl Tracer<'_> {
     ) -> Vec<&'f Backend> {
         let (family, front) = (self.family, forwarding.front);
         if let Some(from) =
-            self.facts.from.filter(|it| front.is_public() && !tags::public().contains(*it))
+            self.from.filter(|it| front.is_public() && !tags::public().contains(*it))
         {
             let text = format!("{from} is private, and would arrive from some public address");
             self.step(Stage::Security, Verdict::Unknown, text).remedy("Ask about that address.");
@@ -109,11 +122,10 @@ impl Tracer<'_> {
                 format!("the Service names no valid {family} source"),
             );
         }
-        let members = self.hosts_if_probed(forwarding, in_rotation);
         let mut reached = Vec::new();
         for clients in &clients {
-            let target = forwarding.target(self.protocol());
-            let rulings = forwarding.gates.rule_on(clients, family, target, &members);
+            let target = forwarding.target(self.protocol);
+            let rulings = rule_on(clients, family, target, in_rotation);
             let is_somewhere_open = rulings.iter().any(|it| it.verdict != Verdict::Broken);
             for ruling in &rulings {
                 let text = format!("{}{}", say(ruling, clients), only_on(ruling, &rulings));
@@ -124,6 +136,7 @@ impl Tracer<'_> {
                 let remedy = self.remedy(ruling, clients);
                 let step = self.step(Stage::Security, verdict, text);
                 (step.rules, step.remedy) = (ruling.passage.rules.clone(), remedy);
+                step.cause = cause(ruling, clients, is_denied_everywhere(&rulings));
             }
             let open = rulings.into_iter().filter(|it| it.verdict != Verdict::Broken);
             reached.extend(open.flat_map(|it| it.members));
@@ -134,15 +147,13 @@ impl Tracer<'_> {
     fn remedy(&self, ruling: &Ruling<'_>, clients: &Clients) -> Option<String> {
         let gate =
             ruling.gate.filter(|_| matches!(ruling.verdict, Verdict::Broken | Verdict::Partial))?;
-        let mut denials = ruling.passage.rules.iter().filter(|it| !it.allows);
-        let Some(denial) = denials.find(|it| matches!(it.matches, Match::Some | Match::All)) else {
+        let Some(denial) = ruling.passage.denial() else {
             return Some("Attach the security group of azure.json to the Nodes' subnet.".into());
         };
         let (name, group) = (&denial.name, &denial.group);
-        let is_managed =
-            |id: &azure::ResourceId| Some(id) == self.facts.config.security_group.as_ref();
+        let is_managed = |id: &azure::ResourceId| Some(id) == self.config.security_group.as_ref();
         let is_unnamed = |address| {
-            let named = self.asked.named_clients(self.family);
+            let named = Clients::named_by(self.service, self.family);
             named.is_some_and(|named| {
                 !named.iter().any(|it| matches!(it.resolve(&gate.tags, self.family), (all, None) if all.contains(address)))
             })
@@ -151,18 +162,28 @@ impl Tracer<'_> {
             _ if !gate.groups.iter().any(|(id, _)| id.name() == group && is_managed(id)) => {
                 format!("Lazuli does not manage {group}. Add a rule to it ahead of {name}.")
             }
-            _ if self.asked.is_on(NO_RULES) => {
+            _ if self.service.has_own_rules => {
                 format!("{PREFIX}{NO_RULES} leaves the rules to you. Add one ahead of {name}.")
             }
             Clients::Address(address) if is_unnamed(*address) => {
                 format!("{address} is not among the Service's source ranges. Add it there.")
             }
-            _ if name == "DenyAllInBound" || name.starts_with("k8s-azure-lb_") => {
+            _ if !denial.is_foreign() => {
                 format!("No rule admits it. {REPAIR}")
             }
             _ => format!("{name} is not Lazuli's. Narrow it, or move it behind Lazuli's rules."),
         })
     }
+}
+
+/// Lazuli's own rules lag behind a member that comes or goes, so they count only if they deny on all.
+fn cause(ruling: &Ruling<'_>, clients: &Clients, is_everywhere: bool) -> Option<Cause> {
+    let rule = ruling.passage.last_denial().filter(|_| ruling.verdict == Verdict::Broken)?;
+    (is_everywhere || rule.is_foreign()).then(|| Cause::Denied {
+        rule: rule.clone(),
+        clients: clients.clone(),
+        is_everywhere,
+    })
 }
 
 fn say(ruling: &Ruling<'_>, clients: &Clients) -> String {

@@ -6,7 +6,7 @@ use azure::model::{Route, Subnet};
 use reconcile::Family;
 use serde_json::Value;
 
-use super::addresses::{Addresses, range};
+use crate::addresses::{Addresses, range};
 
 pub const INTERNET: &str = "Internet";
 pub const VIRTUAL_NETWORK: &str = "VirtualNetwork";
@@ -60,6 +60,8 @@ impl Members {
 /// The tags as one subnet sees them.
 pub struct Tags {
     pub virtual_network: Members,
+    /// Not even the subnet was read.
+    pub is_unread: bool,
 }
 
 impl Tags {
@@ -95,7 +97,25 @@ impl Tags {
                 None => doubt(public(), "it may hold a route to a service tag"),
             }
         }
-        Self { virtual_network: members.or(Members::exactly(Addresses::of(known))) }
+        let virtual_network = members.or(Members::exactly(Addresses::of(known)));
+        Self { virtual_network, is_unread: false }
+    }
+
+    /// For a virtual network of which nothing was read.
+    pub fn unread() -> Self {
+        let why = format!("{VIRTUAL_NETWORK} cannot be resolved: the network was not read");
+        let probes = Members::exactly(Addresses::of([probe_source(Family::V4).into()]));
+        let virtual_network = probes.or(Members::among(Addresses::parse(PRIVATE), why));
+        Self { virtual_network, is_unread: true }
+    }
+
+    /// The tags for the destinations of rules. A private address that a load balancer sends to is in the network.
+    pub fn of_destinations(&self) -> Self {
+        let virtual_network = match self.is_unread {
+            true => Members::exactly(self.virtual_network.possibly.clone()),
+            false => self.virtual_network.clone(),
+        };
+        Self { virtual_network, is_unread: self.is_unread }
     }
 
     /// `None` for a tag whose addresses only Azure knows.

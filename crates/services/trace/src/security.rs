@@ -1,12 +1,14 @@
 //! A security group's inbound rules, applied in priority order.
 
+use std::fmt;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use azure::model::{SecurityGroup, SecurityRule, SecurityRuleProperties};
 use serde::Serialize;
 
-use super::addresses::Addresses;
-use super::tags::{Members, Tags, items};
+use crate::addresses::Addresses;
+use crate::tags::{Members, Tags, items};
 use crate::words::some_of;
 
 /// Name, priority, source and destination. Azure lets nobody change them.
@@ -67,15 +69,24 @@ struct Rule {
     named_sources: Vec<String>,
     sources: Members,
     destinations: Members,
+    ports: Vec<RangeInclusive<u16>>,
 }
 
 impl Filter {
     pub fn new(group: &SecurityGroup, tags: &Tags) -> Self {
         let own = group.properties.rules.iter().filter(|it| it.properties.direction == "Inbound");
         let all = own.cloned().chain(DEFAULT_RULES.map(default_rule));
-        let mut rules: Vec<_> = all.map(|rule| Rule::new(rule, tags)).collect();
+        let of_destinations = tags.of_destinations();
+        let mut rules: Vec<_> = all.map(|rule| Rule::new(rule, tags, &of_destinations)).collect();
         rules.sort_by_key(|rule| rule.built.properties.priority);
         Self { name: group.id.name().to_owned(), rules }
+    }
+
+    /// The rules that may have this destination, by position, and whether each surely does.
+    pub fn rules_for(&self, address: IpAddr) -> Vec<(usize, bool)> {
+        let destinations = self.rules.iter().map(|rule| &rule.destinations).enumerate();
+        let possible = destinations.filter(|(_, it)| it.possibly.contains(address));
+        possible.map(|(at, it)| (at, it.surely.contains(address))).collect()
     }
 
     pub fn pass(&self, packets: &Packets<'_>) -> Passage {
@@ -113,7 +124,33 @@ impl Filter {
     }
 }
 
+impl Considered {
+    /// Whether it is neither Lazuli's nor Azure's last resort, which deny only what no rule admits.
+    pub fn is_foreign(&self) -> bool {
+        self.name != "DenyAllInBound" && !self.name.starts_with("k8s-azure-lb_")
+    }
+}
+
+impl fmt::Display for Considered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, priority, group, .. } = self;
+        write!(f, "the rule {name} (priority {priority}) of security group {group}")
+    }
+}
+
 impl Passage {
+    /// The first rule that is known to deny some of the sources.
+    pub fn denial(&self) -> Option<&Considered> {
+        self.rules.iter().find(|it| !it.allows && matches!(it.matches, Match::Some | Match::All))
+    }
+
+    /// The rule to name where all sources are denied: the one that took the last of them.
+    pub fn last_denial(&self) -> Option<&Considered> {
+        let denials = self.rules.iter().filter(|it| !it.allows && it.matches != Match::None);
+        let deciding = denials.clone().rfind(|it| it.matches == Match::All);
+        deciding.or_else(|| denials.clone().next())
+    }
+
     pub fn admitting(sources: &Addresses) -> Self {
         Self { admitted: sources.clone(), ..Self::default() }
     }
@@ -130,7 +167,7 @@ impl Passage {
 }
 
 impl Rule {
-    fn new(built: SecurityRule, tags: &Tags) -> Self {
+    fn new(built: SecurityRule, tags: &Tags, of_destinations: &Tags) -> Self {
         let it = &built.properties;
         let linked = it.rest.get("sourceApplicationSecurityGroups").map_or(&[][..], items);
         let from: Vec<_> =
@@ -142,15 +179,16 @@ impl Rule {
         Self {
             named_sources: it.all_sources().chain(from.iter().copied()).map(String::from).collect(),
             sources: with_groups(tags.members(it.all_sources()), &from),
-            destinations: with_groups(tags.members(it.all_destinations()), &to),
+            destinations: with_groups(of_destinations.members(it.all_destinations()), &to),
+            ports: it.all_ports().filter_map(ports).collect(),
             built,
         }
     }
 
     fn may_cover(&self, packets: &Packets<'_>) -> bool {
         let it = &self.built.properties;
-        (it.protocol == "*" || it.protocol == packets.protocol)
-            && it.all_ports().filter_map(ports).any(|range| range.contains(&packets.port))
+        self.ports.iter().any(|range| range.contains(&packets.port))
+            && (it.protocol == "*" || it.protocol == packets.protocol)
             && self.destinations.possibly.contains(packets.destination)
     }
 
@@ -187,7 +225,7 @@ fn default_rule((name, priority, source, destination): (&str, u32, &str, &str)) 
     SecurityRule::new(name.into(), properties)
 }
 
-fn ports(text: &str) -> Option<std::ops::RangeInclusive<u16>> {
+fn ports(text: &str) -> Option<RangeInclusive<u16>> {
     if text == "*" {
         return Some(0..=u16::MAX);
     }
