@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: Azure keeps denying requests with {{ $labels.error_code }}
           description: A credential has expired or a permission is missing. lazuli doctor names it.
+      - alert: LazuliServicesUnreachable
+        expr: max by (reason) (lazuli_unreachable_services) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} Services cannot be reached: {{ $labels.reason }}"
+          description: The condition LoadBalancerReachable of each names the rule or the pool. lazuli doctor lists them.
       - alert: LazuliAzureFails
         expr: >-
           sum(rate(arm_request_errors_counter_total{status_code=~"5..|"}[10m]))
@@ -87,3 +94,21 @@ groups:
         annotations:
           summary: "{{ $value }} orphans of kind {{ $labels.kind }} are left in Azure"
           description: They belong to no Service, and may cost money or admit traffic. lazuli doctor lists them.
+      - alert: LazuliSlowAttach
+        expr: >-
+          histogram_quantile(0.9, sum by (le)
+          (rate(azuredisk_csi_driver_operation_duration_seconds_bucket{operation="controller_publish_volume"}[30m]))) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One attach of a disk in ten takes over 100 seconds
+          description: Pods wait for their volumes. Look for throttling, and for machines that are Failed or updating.
+      - alert: LazuliDiskCallsFail
+        expr: >-
+          sum by (operation) (rate(azuredisk_csi_driver_operations_total{success="false"}[10m]))
+          / sum by (operation) (rate(azuredisk_csi_driver_operations_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the disk driver's {{ $labels.operation }} calls fail"
+          description: The Events of the claims and pods have the cause, and so has the driver's log.

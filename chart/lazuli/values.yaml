@@ -1,3 +1,4 @@
+# values.schema.json refuses a key that is not known. A null removes a default.
 image:
   # Where you pushed the images of `cargo xtask image`: lazuli-controller, lazuli-node and lazuli-disk.
   # The default is their name in the archives, for machines that have loaded those.
@@ -7,6 +8,7 @@ image:
   # The chart's appVersion if empty.
   tag: ""
   pullPolicy: IfNotPresent
+  # For every component, each like {name: registry}.
   pullSecrets: []
 
 # Names and tags the cluster's resources in Azure. When taking over a cluster, keep the name it has.
@@ -56,6 +58,13 @@ controller:
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
     - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  priorityClassName: system-cluster-critical
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  # Or minAvailable, which then wins.
+  podDisruptionBudget: {enabled: false, maxUnavailable: 1}
 
 # Initialises each Linux Node from instance metadata. Without it, the controller initialises all
 # Nodes through Azure Resource Manager.
@@ -65,14 +74,59 @@ node:
   waitRoutes: false
   # Serves the probes, on the host's loopback address.
   securePort: 10263
+  scheduledEvents:
+    # Reports the maintenance and the spot evictions that Azure announces for the machine.
+    enabled: true
+    # Evicts the Node's pods before such an event. Each Node's pod may then evict any pod of the cluster.
+    evictPods: false
+    # Lets Azure start the event early.
+    approve: false
+  # Passes health probes on to kube-proxy, without the PROXY header that a private link service adds.
+  healthProbeProxy:
+    enabled: false
+    healthCheckPort: 10356
+    targetPort: 10256
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
   extraArgs: []
   env: []
+  extraVolumes: []
+  extraVolumeMounts: []
   resources:
     requests: {cpu: 10m, memory: 16Mi}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+  priorityClassName: system-node-critical
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
+# Refuses at `kubectl apply` what the controller would refuse, and warns of risky edits. It fails open.
+webhook:
+  enabled: false
+  replicas: 2
+  timeoutSeconds: 3
+  # The namespaces whose Services it judges; all if empty.
+  namespaceSelector: {}
+  # A Secret with tls.crt and tls.key for RELEASE-webhook.NAMESPACE.svc. If empty, the chart makes one.
+  tlsSecretName: ""
+  # With that Secret: its authority in PEM, or annotations for the ValidatingWebhookConfiguration that have it injected.
+  caBundle: ""
+  annotations: {}
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+  # env, nodeSelector and tolerations are the controller's unless they are set here.
+  priorityClassName: ""
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  podDisruptionBudget: {enabled: false, maxUnavailable: 1}
 
 # The rules of alerts.yaml as a PrometheusRule. It needs the Prometheus Operator's CRDs.
 alerts:
@@ -81,6 +135,25 @@ alerts:
   labels: {}
   # The names of alerts to leave out.
   disabled: []
+
+# Has the Prometheus Operator scrape the controller and the disk driver. It needs that operator's CRDs.
+serviceMonitor:
+  enabled: false
+  # Labels for the object, to match your Prometheus's serviceMonitorSelector.
+  labels: {}
+  # Prometheus's own if empty.
+  interval: ""
+  # For a controller with --tls-cert-file. If empty, its certificate is not checked.
+  tlsConfig: {}
+
+# dashboard.json in a ConfigMap, for Grafana's sidecar to load.
+dashboard:
+  enabled: false
+  # The release's if empty.
+  namespace: ""
+  # If empty, grafana_dashboard: "1".
+  labels: {}
+  annotations: {}
 
 # The CSI driver for Azure disks. Remove azuredisk-csi-driver before turning it on.
 disk:
@@ -102,6 +175,12 @@ disk:
     tolerations:
       - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       - {key: node-role.kubernetes.io/master, operator: Exists}
+    priorityClassName: system-cluster-critical
+    affinity: {}
+    topologySpreadConstraints: []
+    podLabels: {}
+    podAnnotations: {}
+    podDisruptionBudget: {enabled: false, maxUnavailable: 1}
   node:
     # Gives each node azure.json, to ask Azure how many disks its size takes. Without, it estimates.
     useCloudConfig: true
@@ -110,6 +189,8 @@ disk:
     metricsPort: 29605
     extraArgs: []
     env: []
+    extraVolumes: []
+    extraVolumeMounts: []
     # mkfs and fsck count against a memory limit.
     resources:
       requests: {cpu: 10m, memory: 32Mi}
@@ -117,6 +198,10 @@ disk:
       kubernetes.io/os: linux
     tolerations:
       - operator: Exists
+    priorityClassName: system-node-critical
+    affinity: {}
+    podLabels: {}
+    podAnnotations: {}
   sidecars:
     repository: registry.k8s.io/sig-storage
     resources:
@@ -152,6 +237,7 @@ autoscaler:
   # Required: a Secret with tls.crt and tls.key for the Service's name, and the ca.crt that signs
   # cluster-autoscaler's client certificate. Whoever has such a certificate can delete machines.
   tlsSecretName: ""
+  extraArgs: []
   env: []
   extraVolumes: []
   extraVolumeMounts: []
@@ -162,3 +248,9 @@ autoscaler:
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
     - {key: node-role.kubernetes.io/master, operator: Exists}
+  priorityClassName: system-cluster-critical
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  podDisruptionBudget: {enabled: false, maxUnavailable: 1}

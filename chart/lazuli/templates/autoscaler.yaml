@@ -35,13 +35,10 @@ spec:
       {{- include "lazuli.selector" $it | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "lazuli.selector" $it | nindent 8 }}
+      {{- include "lazuli.podMetadata" (append $it .) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
-      priorityClassName: system-cluster-critical
-      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      {{- include "lazuli.scheduling" (list . "system-cluster-critical") | nindent 6 }}
       containers:
         - name: autoscaler
           {{- include "lazuli.image" (list $ "controller") | nindent 10 }}
@@ -59,6 +56,9 @@ spec:
             - {{ print "--node-group-auto-discovery=" . | quote }}
             {{- end }}
             - --v={{ $.Values.logVerbosity }}
+            {{- range .extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           env: {{ toJson .env }}
           ports:
             - {name: grpc, containerPort: 8086}
@@ -83,5 +83,6 @@ spec:
         {{- range .extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+{{- include "lazuli.disruptionBudget" (append $it .) }}
 {{- end }}
 {{- end }}

@@ -15,15 +15,12 @@ spec:
       {{- include "lazuli.selector" $it | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "lazuli.selector" $it | nindent 8 }}
+      {{- include "lazuli.podMetadata" (append $it .) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
-      priorityClassName: system-cluster-critical
       # The pod network does not work before this has handed out ranges and routes.
       hostNetwork: true
-      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      {{- include "lazuli.scheduling" (list . "system-cluster-critical") | nindent 6 }}
       containers:
         - name: controller
           {{- include "lazuli.image" (list $ "controller") | nindent 10 }}
@@ -61,5 +58,6 @@ spec:
         {{- range .extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+{{- include "lazuli.disruptionBudget" (append $it .) }}
 {{- end }}
 {{- end }}

@@ -24,15 +24,12 @@ spec:
       {{- include "lazuli.selector" $it | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "lazuli.selector" $it | nindent 8 }}
+      {{- include "lazuli.podMetadata" (append $it .) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
-      priorityClassName: system-cluster-critical
       # A managed identity comes from the host's metadata service.
       hostNetwork: true
-      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      {{- include "lazuli.scheduling" (list . "system-cluster-critical") | nindent 6 }}
       securityContext:
         # On a host, only root can read azure.json. The sidecars share the socket's owner.
         runAsUser: {{ ternary 0 65532 (empty $.Values.cloudConfig.secretName) }}
@@ -75,5 +72,6 @@ spec:
         {{- range .extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+{{- include "lazuli.disruptionBudget" (append $it .) }}
 {{- end }}
 {{- end }}

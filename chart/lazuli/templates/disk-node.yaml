@@ -14,15 +14,12 @@ spec:
       {{- include "lazuli.selector" $it | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "lazuli.selector" $it | nindent 8 }}
+      {{- include "lazuli.podMetadata" (append $it .) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
-      priorityClassName: system-node-critical
       # Instance metadata tells the zone and the size.
       hostNetwork: true
-      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      {{- include "lazuli.scheduling" (list . "system-node-critical") | nindent 6 }}
       securityContext: {runAsUser: 0}
       containers:
         - name: disk
@@ -59,6 +56,9 @@ spec:
             {{- if .useCloudConfig }}
             {{- include "lazuli.azureMounts" $ | nindent 12 }}
             {{- end }}
+            {{- range .extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
         {{- include "lazuli.disk.sidecar" (list $ "registrar" (list (print "--kubelet-registration-path=" $folder "/csi.sock"))) | nindent 8 }}
             - {name: registration, mountPath: /registration}
         {{- include "lazuli.disk.prober" (list $ .) | nindent 8 }}
@@ -71,6 +71,9 @@ spec:
         {{- if .useCloudConfig }}
         {{- /* A host without azure.json must still mount its disks. */}}
         {{- include "lazuli.azureVolumes" (list $ "FileOrCreate") | nindent 8 }}
+        {{- end }}
+        {{- range .extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- end }}
 {{- end }}

@@ -9,6 +9,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- if (.Values.node.scheduledEvents).evictPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
 {{- $labels := list
   "node.kubernetes.io/instance-type" "beta.kubernetes.io/instance-type"
   "topology.kubernetes.io/region" "failure-domain.beta.kubernetes.io/region"
@@ -16,5 +21,5 @@ rules:
   "topology.kubernetes.azure.com/sub-fault-domain" "topology.kubernetes.azure.com/interconnect-group" }}
 {{- include "lazuli.confinement" (append $it (dict
   "taint" "node.cloudprovider.kubernetes.io/uninitialized" "labels" $labels
-  "spec" (list "providerID") "status" (list "addresses") "conditions" (list "NetworkUnavailable"))) }}
+  "spec" (list "providerID") "status" (list "addresses") "conditions" (list "NetworkUnavailable" "VMEventScheduled"))) }}
 {{- end }}

@@ -13,15 +13,12 @@ spec:
       {{- include "lazuli.selector" $it | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "lazuli.selector" $it | nindent 8 }}
+      {{- include "lazuli.podMetadata" (append $it .) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "lazuli.name" $it }}
-      priorityClassName: system-node-critical
       # The Node has no pod network before it is initialised.
       hostNetwork: true
-      nodeSelector: {{ include "lazuli.map" .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      {{- include "lazuli.scheduling" (list . "system-node-critical") | nindent 6 }}
       containers:
         - name: node
           {{- include "lazuli.image" (list $ "node") | nindent 10 }}
@@ -32,6 +29,18 @@ spec:
             - --bind-address=127.0.0.1
             - --secure-port={{ .securePort }}
             - --v={{ $.Values.logVerbosity }}
+            {{- /* Only what differs from the binary's defaults is passed, so that an older image still starts. */}}
+            {{- with .scheduledEvents }}
+            {{- if eq (toString .enabled) "false" }}
+            - --scheduled-events=false
+            {{- end }}
+            {{- if .evictPods }}
+            - --evict-on-scheduled-event=true
+            {{- end }}
+            {{- if .approve }}
+            - --approve-scheduled-events=true
+            {{- end }}
+            {{- end }}
             {{- range .extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -46,5 +55,27 @@ spec:
           securityContext:
             {{- include "lazuli.unprivileged" $ | nindent 12 }}
             runAsUser: 65532
+          {{- with .extraVolumeMounts }}
+          volumeMounts: {{ toJson . }}
+          {{- end }}
+        {{- with .healthProbeProxy }}
+        {{- if .enabled }}
+        - name: health-probe-proxy
+          {{- include "lazuli.image" (list $ "node") | nindent 10 }}
+          command: [lazuli, health-probe-proxy]
+          args:
+            - --health-check-port={{ .healthCheckPort | default 10356 }}
+            - --target-port={{ .targetPort | default 10256 }}
+          ports:
+            - {name: health-probe, containerPort: {{ .healthCheckPort | default 10356 }}}
+          resources: {{ include "lazuli.map" .resources }}
+          securityContext:
+            {{- include "lazuli.unprivileged" $ | nindent 12 }}
+            runAsUser: 65532
+        {{- end }}
+        {{- end }}
+      {{- with .extraVolumes }}
+      volumes: {{ toJson . }}
+      {{- end }}
 {{- end }}
 {{- end }}

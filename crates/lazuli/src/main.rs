@@ -16,6 +16,7 @@ mod simulate;
 #[cfg(test)]
 mod tests;
 mod values;
+mod webhook;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -46,6 +47,7 @@ enum Command {
     Autoscaler(autoscale::Flags),
     HealthProbeProxy(probe_proxy::Flags),
     AcrCredentialProvider(Box<credential_provider::Flags>),
+    Webhook(webhook::Flags),
     Plan(Box<plan::Flags>),
     Explain(explain::Flags),
     Doctor(doctor::Flags),
@@ -83,6 +85,10 @@ fn main() -> ExitCode {
         Command::AcrCredentialProvider(flags) => {
             logging::init(&flags.logging);
             until_stopped(credential_provider::run(*flags))
+        }
+        Command::Webhook(flags) => {
+            logging::init(&flags.logging);
+            until_stopped(webhook::run(flags))
         }
         Command::Plan(flags) => return reading::finish(plan::run(*flags)),
         Command::Explain(flags) => return reading::finish(explain::run(flags)),

@@ -48,21 +48,29 @@ impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         registry.register(
             "cloudprovider_azure_op_duration_seconds",
-            "Time from seeing a change until Azure confirmed it",
+            "Time from seeing a change of a Service, pool or route until Azure confirmed it",
             self.durations.clone(),
         );
         registry.register(
             "cloudprovider_azure_op_failure_count",
-            "Changes that were refused",
+            "Changes of a Service, pool or route that were refused",
             self.failures.clone(),
         );
-        registry.register("lazuli_brake_held", "Removals that the brake holds", self.held.clone());
+        registry.register(
+            "lazuli_brake_held",
+            "Removals that the brake holds: of pool_members, routes or nodes",
+            self.held.clone(),
+        );
         registry.register(
             "lazuli_time_to_address_seconds",
             "Time from seeing a Service without an address until its status had one",
             self.time_to_address.clone(),
         );
-        registry.register("lazuli_drift", "Changes made outside Kubernetes", self.drift.clone());
+        registry.register(
+            "lazuli_drift",
+            "Changes made outside Kubernetes that were repaired or reported",
+            self.drift.clone(),
+        );
         // An alert on an increase needs the zero before it.
         for action in ["repaired", "reported"] {
             self.drift.get_or_create(&[("action", action)]).inc_by(0);
@@ -74,15 +82,19 @@ impl Metrics {
         );
         registry.register(
             "lazuli_unreachable_services",
-            "Services whose traffic something in Azure blocks",
+            "Services that cannot be reached, by the reason in their condition LoadBalancerReachable",
             self.unreachable.clone(),
         );
         registry.register(
             "lazuli_orphans",
-            "Parts in Azure of Services that no longer exist",
+            "What is left in Azure of Services that no longer exist: a frontend, rule, probe or public_ip",
             self.orphans.clone(),
         );
-        registry.register("lazuli_services", "Services by outcome", self.services.clone());
+        registry.register(
+            "lazuli_services",
+            "Services in the last plan that are ready, waiting or refused",
+            self.services.clone(),
+        );
         registry.register(
             "lazuli_plans",
             "Plans made for the cluster's Services",
@@ -90,7 +102,7 @@ impl Metrics {
         );
         registry.register(
             "lazuli_plan_duration_seconds",
-            "Time to make one such plan",
+            "Time to make one plan for the cluster's Services",
             self.plan_durations.clone(),
         );
     }

@@ -10,11 +10,135 @@ use testkit::chart::render;
 /// What follows the program's name in the command line of the chart's `component`.
 pub fn arguments(settings: &[&str], component: &str) -> Result<Vec<String>> {
     let name = format!("lazuli-{component}");
-    let is_workload = |it: &Value| it["metadata"]["name"] == name && it["spec"].is_object();
+    let is_workload =
+        |it: &Value| it["metadata"]["name"] == name && it["spec"]["template"].is_object();
     let workload = render(settings)?.into_iter().find(is_workload).context("no such workload")?;
     let container = &workload["spec"]["template"]["spec"]["containers"][0];
     let words = |key: &str| serde_json::from_value::<Vec<String>>(container[key].clone());
     Ok([words("command")?, words("args")?].concat().split_off(1))
+}
+
+const EVERY_COMPONENT: &str = "disk.enabled=true,webhook.enabled=true,\
+    autoscaler.enabled=true,autoscaler.nodes={1:2:pool},autoscaler.tlsSecretName=tls";
+const DEPLOYMENTS: [&str; 4] = ["controller", "disk.controller", "autoscaler", "webhook"];
+
+fn usual_settings() -> String {
+    let for_all = [
+        "resources.limits.memory=1Gi",
+        "tolerations[0].key=mine",
+        "tolerations[0].operator=Exists",
+        "priorityClassName=mine",
+        "affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution[0].topologyKey=mine",
+        "podLabels.mine=1",
+        r"podLabels.app\.kubernetes\.io/name=other",
+        "podAnnotations.mine=true",
+        "extraArgs={--mine}",
+        "env[0].name=MINE",
+        "extraVolumes[0].name=ca",
+        "extraVolumes[0].configMap.name=ca",
+        "extraVolumeMounts[0].name=ca",
+        "extraVolumeMounts[0].mountPath=/ca",
+    ];
+    let components = DEPLOYMENTS.iter().chain(&["node", "disk.node"]);
+    let settings = components.flat_map(|it| for_all.map(|setting| format!("{it}.{setting}")));
+    let budgets = DEPLOYMENTS.map(|it| format!("{it}.podDisruptionBudget.enabled=true"));
+    Vec::from_iter(settings.chain(budgets)).join(",")
+}
+
+#[test]
+fn every_component_takes_the_usual_settings() -> Result<()> {
+    let secret = "image.pullSecrets[0].name=mine";
+    let objects = render(&[EVERY_COMPONENT, &usual_settings(), secret])?;
+    let workloads = objects.iter().filter(|it| it["spec"]["template"].is_object());
+    assert_eq!(workloads.clone().count(), 6);
+    for workload in workloads {
+        let (name, template) = (&workload["metadata"]["name"], &workload["spec"]["template"]);
+        let its =
+            |kind| objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == *name);
+        let (pod, container) = (&template["spec"], &template["spec"]["containers"][0]);
+        let last =
+            |list: &Value| list.as_array().and_then(|it| it.last().cloned()).unwrap_or_default();
+        let found = json!([
+            container["resources"]["limits"]["memory"],
+            pod["tolerations"][0]["key"],
+            pod["priorityClassName"],
+            pod["affinity"]["podAntiAffinity"].is_object(),
+            template["metadata"]["labels"]["mine"],
+            template["metadata"]["labels"]["app.kubernetes.io/name"],
+            template["metadata"]["annotations"]["mine"],
+            last(&container["args"]),
+            last(&container["env"])["name"],
+            last(&pod["volumes"])["name"],
+            last(&container["volumeMounts"])["name"],
+            its("ServiceAccount").context("no account")?["imagePullSecrets"][0]["name"],
+        ]);
+        let expected = json!([
+            "1Gi", "mine", "mine", true, "1", "lazuli", "true", "--mine", "MINE", "ca", "ca",
+            "mine"
+        ]);
+        assert_eq!(found, expected, "{name}");
+        let budget = json!({"maxUnavailable": 1, "selector": workload["spec"]["selector"]});
+        let budget = (workload["kind"] == "Deployment").then_some(&budget);
+        assert_eq!(its("PodDisruptionBudget").map(|it| &it["spec"]), budget, "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_schema_names_a_misspelt_key_or_a_wrong_value() {
+    for (setting, named) in [
+        ("clustername=a", "clustername"),
+        ("controller.replica=1", "replica"),
+        ("disk.node.resources.limit.cpu=1", "limit"),
+        ("controller.securePort=70000", "securePort"),
+        ("node.scheduledEvents.evictPods=no", "evictPods"),
+        ("image.pullSecrets={registry}", "pullSecrets"),
+    ] {
+        let error = render(&[setting]).unwrap_err().to_string();
+        assert!(error.contains("schema") && error.contains(named), "{setting}: {error}");
+    }
+}
+
+/// An upgrade with `--reuse-values` has none of the values that are newer than the release.
+#[test]
+fn without_the_newer_values_the_objects_are_the_same() -> Result<()> {
+    let keys = ["priorityClassName", "affinity", "podLabels", "podAnnotations", "extraVolumes"];
+    let components = ["controller", "node", "disk.controller", "disk.node", "autoscaler"];
+    let nulls = components.iter().flat_map(|it| keys.map(|key| format!("{it}.{key}=null")));
+    let others = "webhook=null,dashboard=null,serviceMonitor=null,node.scheduledEvents=null,\
+        node.healthProbeProxy=null,controller.podDisruptionBudget=null";
+    let older = &EVERY_COMPONENT.replace("webhook.enabled=true,", "");
+    assert_eq!(render(&[older, &Vec::from_iter(nulls).join(","), others])?, render(&[older])?);
+    Ok(())
+}
+
+#[test]
+fn the_node_gets_flags_rights_and_a_proxy_only_for_what_is_asked() -> Result<()> {
+    let usual = arguments(&[], "node")?;
+    let may_evict = |settings: &[&str]| {
+        anyhow::Ok(
+            render(settings)?.iter().any(|it| it["rules"].to_string().contains("pods/eviction")),
+        )
+    };
+    assert!(!may_evict(&[])? && !usual.concat().contains("scheduled"));
+    for (setting, flag) in [
+        ("enabled=false", "--scheduled-events=false"),
+        ("evictPods=true", "--evict-on-scheduled-event=true"),
+        ("approve=true", "--approve-scheduled-events=true"),
+    ] {
+        let setting = format!("node.scheduledEvents.{setting}");
+        assert_eq!(arguments(&[&setting], "node")?, [&usual[..], &[flag.into()]].concat());
+        assert_eq!(may_evict(&[&setting])?, flag.contains("evict"));
+    }
+    let proxy = |settings: &[&str]| {
+        let pods = render(settings)?.into_iter().find(|it| it["kind"] == "DaemonSet");
+        anyhow::Ok(pods.context("none")?["spec"]["template"]["spec"]["containers"][1].clone())
+    };
+    assert_eq!(proxy(&[])?, Value::Null);
+    let proxy = proxy(&["node.healthProbeProxy.enabled=true,node.healthProbeProxy.targetPort=9"])?;
+    assert_eq!(proxy["command"], json!(["lazuli", "health-probe-proxy"]));
+    assert_eq!(proxy["args"], json!(["--health-check-port=10356", "--target-port=9"]));
+    Ok(())
 }
 
 #[test]
@@ -100,6 +224,7 @@ fn a_null_selector_or_resource_stays_removed() -> Result<()> {
 #[tokio::test]
 async fn the_api_server_accepts_the_chart() -> Result<()> {
     let api = ApiServer::start().await?;
+    let usual = usual_settings();
     let unusual = [
         "cloudConfig.secretName=azure",
         "cloudConfig.extraHostPaths={/etc/kubernetes/login.pfx}",
@@ -110,7 +235,10 @@ async fn the_api_server_accepts_the_chart() -> Result<()> {
         "controller.env[0].name=HTTPS_PROXY,controller.env[0].value=http://127.0.0.1:3128",
         "controller.extraVolumes[0].name=ca,controller.extraVolumes[0].configMap.name=ca",
         "controller.extraVolumeMounts[0].name=ca,controller.extraVolumeMounts[0].mountPath=/ca",
-        "node.waitRoutes=true",
+        "node.waitRoutes=true,node.healthProbeProxy.enabled=true,node.scheduledEvents.evictPods=true",
+        "webhook.enabled=true,dashboard.enabled=true",
+        EVERY_COMPONENT,
+        &usual,
         "node.env[0].name=NO_PROXY,node.env[0].value=127.0.0.1",
     ];
     for settings in [&[][..], &unusual] {
@@ -138,5 +266,7 @@ async fn the_api_server_accepts_the_chart() -> Result<()> {
     assert!(!may("controller", "update leases/kube-scheduler")?);
     assert!(!may("controller", "list secrets")?);
     assert!(!may("node", "delete nodes")?);
+    assert!(may("node", "create events")? && may("node", "create pods --subresource=eviction")?);
+    assert!(!may("node", "delete pods")? && !may("webhook", "list services")?);
     Ok(())
 }

@@ -57,7 +57,11 @@ async fn a_nodes_pods_do_their_work_on_their_own_node_and_nothing_else() -> Resu
     let untaint = with_taints(&[&uninitialised, &dedicated]);
     let readdress =
         json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.9.9.9"}]}});
-    for (pod, patch) in [(&agent, &initialise), (&agent, &readdress), (&disk, &untaint)] {
+    let scheduled =
+        json!({"status": {"conditions": [{"type": "VMEventScheduled", "status": "True"}]}});
+    for (pod, patch) in
+        [(&agent, &initialise), (&agent, &readdress), (&agent, &scheduled), (&disk, &untaint)]
+    {
         eventually("the policy to refuse another Node", async || {
             ensure!(is_denied(pod, OTHER, patch).await, "it allows {patch}");
             Ok(())

@@ -28,7 +28,7 @@ pub fn creating(name: &str) -> CreateVolumeRequest {
     }
 }
 
-fn scrape(port: u16) -> anyhow::Result<String> {
+pub fn scrape(port: u16) -> anyhow::Result<String> {
     let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut reply)?;

@@ -24,5 +24,6 @@ mod roles;
 mod services;
 mod status;
 mod stuck;
+mod webhook;
 
 const LAZULI: &str = env!("CARGO_BIN_EXE_lazuli");

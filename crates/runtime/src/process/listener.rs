@@ -7,8 +7,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
-use http::Response;
 use http::request::Parts;
+use http::{Request, Response};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -80,8 +81,16 @@ pub async fn answer_once<Answer: Future<Output = Response<String>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     answer: impl Fn(Parts) -> Answer,
 ) -> Result<()> {
+    answer_request(stream, |request| answer(request.into_parts().0)).await
+}
+
+/// The same for an `answer` that reads the body.
+pub async fn answer_request<Answer: Future<Output = Response<String>>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    answer: impl Fn(Request<Incoming>) -> Answer,
+) -> Result<()> {
     let service = service_fn(|request| {
-        let answer = answer(request.into_parts().0);
+        let answer = answer(request);
         async { Ok::<_, Infallible>(answer.await) }
     });
     Ok(http1::Builder::new()

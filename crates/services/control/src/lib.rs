@@ -3,6 +3,7 @@
 //! [`run`] feeds what the watches see to a [`Reconciler`], which plans and writes to Azure, and
 //! hands each plan to the reporter, which writes statuses and Events.
 
+mod admission;
 mod controller;
 mod intake;
 mod locker;
@@ -14,6 +15,7 @@ mod reconciler;
 mod reporter;
 mod rest;
 
+pub use admission::admit;
 pub use controller::run;
 pub use reachability::Reachability;
 pub use reconciler::{Reconciler, Round};

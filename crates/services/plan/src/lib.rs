@@ -43,7 +43,7 @@ pub use listening::Listening;
 pub use memory::Memory;
 pub use node::Node;
 pub use orphan::{Orphan, OrphanKind};
-pub use parse::{Condition, FINALIZER, Pin, Service, annotation};
+pub use parse::{Condition, FINALIZER, Pin, Review, Service, annotation, review};
 pub use pipeline::plan;
 pub use report::{Outcome, Plan, Report};
 pub use settings::Settings;

@@ -14,7 +14,7 @@ use super::access::Access;
 use crate::process::listener;
 use crate::process::readiness::Readiness;
 
-const PLAIN: &str = "text/plain; charset=utf-8";
+pub const PLAIN: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Routes {
@@ -61,11 +61,11 @@ fn metrics(registry: &Registry) -> Response<String> {
     }
 }
 
-fn bare(status: StatusCode) -> Response<String> {
+pub fn bare(status: StatusCode) -> Response<String> {
     reply(status, PLAIN, format!("{status}\n"))
 }
 
-fn reply(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+pub fn reply(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

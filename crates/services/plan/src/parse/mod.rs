@@ -12,6 +12,7 @@ mod misspelling;
 mod port;
 mod private_link;
 mod reader;
+mod review;
 mod service;
 mod value;
 
@@ -22,4 +23,5 @@ pub use self::desired::{AddressSource, DesiredService, Mode};
 pub use self::listener::{Listener, ProbeName};
 pub use self::port::{Port, Ports, Protocol};
 pub use self::private_link::DesiredPrivateLink;
+pub use self::review::{Review, review};
 pub use self::service::{FINALIZER, Pin, Service};

@@ -11,7 +11,7 @@ use super::value::Value;
 /// The most of a user's value that a message repeats.
 const QUOTED_CHARACTERS: usize = 120;
 /// Each warning is an Event, and the problems share one message.
-const MOST_REPORTED: usize = 20;
+pub const MOST_REPORTED: usize = 20;
 
 pub struct Reader<'a> {
     annotations: &'a Labels,
@@ -61,6 +61,10 @@ impl<'a> Reader<'a> {
     /// Why the Service is refused, if it is, and what else its owner should hear.
     pub fn finish(self) -> (Option<String>, Vec<Notice>) {
         ((!self.problems.is_empty()).then(|| self.problems.join("; ")), self.notices)
+    }
+
+    pub fn into_problems(self) -> Vec<String> {
+        self.problems
     }
 
     pub fn text<T>(&self, annotation: &Annotation<T>) -> Option<&'a str> {

@@ -10,4 +10,5 @@ mod golden;
 mod lint;
 mod parse;
 mod render;
+mod review;
 mod world;
