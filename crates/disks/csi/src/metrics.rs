@@ -66,13 +66,13 @@ impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         let Self { durations, durations_by_sku, total } = self.clone();
         let registry = registry.sub_registry_with_prefix("azuredisk_csi_driver");
-        registry.register("operation_duration_seconds", "Time for a call", durations);
+        registry.register("operation_duration_seconds", "Time for a CSI call", durations);
         registry.register(
             "operation_duration_seconds_labeled",
-            "The same, by SKU",
+            "Time for a CSI call, by the disk's SKU",
             durations_by_sku,
         );
-        registry.register("operations", "Calls", total);
+        registry.register("operations", "CSI calls that change something", total);
     }
 
     fn record(&self, operation: &str, detail: &Detail, is_success: bool, seconds: f64) {

@@ -195,6 +195,12 @@ async fn rules_and_dashboard_name_only_what_is_exported_and_the_page_lists_all_o
 
     let world = World::start().await?;
     let of_disks = disk_metrics(&world).await?;
+    // The controller's first reads start together, so a bucket of one holds some.
+    world.edit_cloud_config(|config| {
+        config["cloudProviderRateLimit"] = json!(true);
+        config["cloudProviderRateLimitQPS"] = json!(3);
+        config["cloudProviderRateLimitBucket"] = json!(1);
+    })?;
     let throttled = Fault::new(Effect::throttle(Duration::from_secs(1)));
     world.sim.inject(throttled.path("/publicIPAddresses").times(1));
     let launch = world.launch(LAZULI).flags(ELECT);

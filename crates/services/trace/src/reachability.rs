@@ -31,8 +31,10 @@ pub fn reachability(
         |family: &Family| service.addresses.iter().any(|it| Family::of(*it) == *family);
     // A load balancer lists a machine that has just joined only once it has been read again.
     let is_settled = matches!(report.outcome, Outcome::Ready(_)) && report.drift.is_empty();
-    let is_stale = |cause: &Cause| match cause {
+    let is_doubtful = |cause: &Cause| match cause {
         Cause::EmptyPool(Some(pool)) => is_settled || plan.knows_members_of(pool),
+        // An owner who keeps the rules may keep them in a group that was not read.
+        Cause::Denied { rule, .. } => service.has_own_rules && !rule.is_foreign(),
         _ => false,
     };
     let mut found = Vec::new();
@@ -40,7 +42,7 @@ pub fn reachability(
         for &port in &service.ports {
             let path = Tracer::new(config, network, service, None, family, port).to_the_nodes();
             let causes = path.steps.iter().filter_map(|it| Some((it.cause.as_ref()?, &it.remedy)));
-            let causes = causes.filter(|(cause, _)| !is_stale(cause));
+            let causes = causes.filter(|(cause, _)| !is_doubtful(cause));
             found.extend(causes.map(|(cause, remedy)| describe(&path, cause, remedy.as_deref())));
         }
     }

@@ -69,7 +69,8 @@ async fn serving(annotations: &[(&str, &str)]) -> Rig {
 #[tokio::test(start_paused = true)]
 async fn a_foreign_denial_is_named_and_left_alone_and_a_healthy_service_never_raises_anything() {
     let tag = ("azure-allowed-service-tags", "ApiManagement");
-    let kinds = [&[][..], &[NO_FLOAT], &[(INTERNAL, "true")], &GUARDED, &[tag]];
+    let own_rules = ("azure-disable-load-balancer-nsg-rule", "true");
+    let kinds = [&[][..], &[NO_FLOAT], &[(INTERNAL, "true")], &GUARDED, &[tag], &[own_rules]];
     for annotations in kinds {
         for mut rig in rigs().await {
             rig.apply(service("web", &[80], annotations));
