@@ -81,9 +81,13 @@ fn in_effect(service: &Service) -> Option<&DesiredService> {
 fn exposure(before: Option<&DesiredService>, after: &DesiredService) -> Vec<String> {
     let access = &after.access;
     let families = || after.addresses.keys().copied();
-    let sources = || families().flat_map(|it| access.sources(it).map(move |list| (it, list)));
-    let sources =
-        || sources().flat_map(|(at, list)| list.to_vec().into_iter().map(move |it| (at, it)));
+    let mut all = Vec::new();
+    for family in families() {
+        for list in access.sources(family) {
+            all.extend(list.iter().map(|source| (family, source.clone())));
+        }
+    }
+    let sources = || all.iter().cloned();
     let clients = match (access.is_restricted, after.is_internal) {
         (true, _) => listed(sources().map(|(_, it)| it).collect()),
         (false, true) => "the whole virtual network".into(),
