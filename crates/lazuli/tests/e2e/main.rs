@@ -25,5 +25,6 @@ mod roles;
 mod services;
 mod status;
 mod stuck;
+mod webhook;
 
 const LAZULI: &str = env!("CARGO_BIN_EXE_lazuli");
