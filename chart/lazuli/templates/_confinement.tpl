@@ -1,6 +1,6 @@
 {{/*
 RBAC cannot tie a pod to its own Node, so an admission policy does. Takes (list $ "component" MAY), where MAY names
-the one taint that the component lifts, and the labels, conditions and fields of the spec and the status that it sets.
+the one taint that the component lifts, any taint that is its own to set and lift, and the labels, conditions and fields of the spec and the status that it sets.
 Both the policy and the Node's name in a pod's token need Kubernetes 1.30.
 */}}
 {{- define "lazuli.confinement" -}}
@@ -31,10 +31,15 @@ spec:
         [[dyn(object.?{{ $path }}.orValue({})), dyn(oldObject.?{{ $path }}.orValue({}))]].all(both,
           both.all(one, one.all(key, key in {{ toJson $keys }} || both[0][?key] == both[1][?key])))
     {{- end }}
-    - message: this pod may lift only the taint {{ $may.taint }}, and add none
+    {{- $own := "false" }}
+    {{- with $may.ownTaint }}
+    {{- $own = printf `(it.key == %q && it.effect == "NoSchedule" && it.?value.orValue("") == %q)` .key .value }}
+    {{- end }}
+    - message: this pod may lift only the taint {{ $may.taint }}, and add none but its own
       expression: >-
-        object.?spec.?taints.orValue([]).all(it, it in oldObject.?spec.?taints.orValue([])) &&
-        oldObject.?spec.?taints.orValue([]).all(it, it.key == {{ quote $may.taint }} || it in object.?spec.?taints.orValue([]))
+        object.?spec.?taints.orValue([]).all(it, {{ $own }} || it in oldObject.?spec.?taints.orValue([])) &&
+        oldObject.?spec.?taints.orValue([]).all(it,
+          {{ $own }} || it.key == {{ quote $may.taint }} || it in object.?spec.?taints.orValue([]))
     - message: {{ print "of a Node's conditions, this pod may change only [" (join ", " $may.conditions) "]" | quote }}
       expression: >-
         [[object.?status.?conditions.orValue([]), oldObject.?status.?conditions.orValue([])]].all(both,

@@ -21,5 +21,6 @@ rules:
   "topology.kubernetes.azure.com/sub-fault-domain" "topology.kubernetes.azure.com/interconnect-group" }}
 {{- include "lazuli.confinement" (append $it (dict
   "taint" "node.cloudprovider.kubernetes.io/uninitialized" "labels" $labels
+  "ownTaint" (dict "key" "cloudprovider.azure.microsoft.com/draining" "value" "scheduled-event")
   "spec" (list "providerID") "status" (list "addresses") "conditions" (list "NetworkUnavailable" "VMEventScheduled"))) }}
 {{- end }}

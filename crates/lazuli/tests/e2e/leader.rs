@@ -139,6 +139,29 @@ async fn on_sigterm_the_leader_waits_for_its_writes_and_then_hands_over() -> Res
 }
 
 #[tokio::test]
+#[ignore = "it is a measurement"]
+async fn the_time_of_a_handover_with_the_default_durations() -> Result<()> {
+    let world = World::start().await?;
+    let launch = world.launch(LAZULI).flags(&["--leader-elect"]);
+    let mut leader = launch.start().await?;
+    for round in 0..20 {
+        leader.wait_for_log("serving Services").await?;
+        let mut standby = launch.start().await?;
+        standby.wait_for_log("standing by").await?;
+        // The signal comes at every phase of the standby's period.
+        tokio::time::sleep(Duration::from_millis(100 * round)).await;
+        let signalled = Timestamp::now();
+        leader.terminate()?;
+        standby.wait_for_log("became the leader").await?;
+        let taken = lease(&world.api).await?;
+        assert_eq!(taken.lease_transitions, Some(i32::try_from(round)? + 1));
+        println!("{:#}", taken.acquire_time.context("no time")?.0.duration_since(signalled));
+        leader = standby;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn it_shares_the_lease_with_a_rival_under_upstreams_rights() -> Result<()> {
     let world = World::start().await?;
     let rights = json!([{ "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"] }]);

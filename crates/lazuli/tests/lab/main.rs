@@ -4,6 +4,7 @@
 
 mod client;
 mod companions;
+mod draining;
 mod explain;
 mod plane;
 mod rig;

@@ -9,7 +9,7 @@ use testkit::pki::Authority;
 use crate::client::Client;
 use crate::rig::{Rig, eventually, program};
 
-const AUTOSCALER: &str = "cluster-autoscaler";
+pub const AUTOSCALER: &str = "cluster-autoscaler";
 const PROVIDER: &str = "lazuli-autoscaler.kube-system.svc";
 const NEW_NODE: &str = "pool000001";
 
@@ -61,7 +61,7 @@ async fn a_pending_pod_grows_the_scale_set_and_runs_on_the_new_node() -> Result<
 }
 
 /// As docs/autoscaler.md has it: the provider from the chart, and mutual TLS between the two.
-async fn start_autoscaler(rig: &Rig) -> Result<()> {
+pub async fn start_autoscaler(rig: &Rig) -> Result<()> {
     let authority = Authority::new()?;
     let provider_file = format!(
         "address: {PROVIDER}:8086\ncert: /tls/tls.crt\nkey: /tls/tls.key\ncacert: /tls/ca.crt\n"
@@ -93,6 +93,7 @@ async fn start_autoscaler(rig: &Rig) -> Result<()> {
         "metadata": {"name": AUTOSCALER, "namespace": NAMESPACE},
         "spec": {
             "serviceAccountName": AUTOSCALER,
+            "nodeName": "pool000000",
             // The lab has no DNS.
             "hostAliases": [{"ip": rig.kubectl(service).await?, "hostnames": [PROVIDER]}],
             "containers": [{
@@ -103,6 +104,7 @@ async fn start_autoscaler(rig: &Rig) -> Result<()> {
                     "--cloud-config=/tls/provider.yaml",
                     "--scale-down-delay-after-add=10s",
                     "--scale-down-unneeded-time=20s",
+                    "--daemonset-eviction-for-occupied-nodes=false",
                     "--unremovable-node-recheck-timeout=10s",
                 ],
                 "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],

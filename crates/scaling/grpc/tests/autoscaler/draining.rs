@@ -35,6 +35,10 @@ fn instance(number: usize, state: &str) -> Value {
     nic(&format!("{}/networkInterfaces/nic", instance_id("set", number)), state)
 }
 
+async fn wait(count: u64) {
+    tokio::time::sleep(seconds(count)).await;
+}
+
 async fn delete(rig: &Rig, number: usize) {
     rig.delete("set", [node(&instance_id("set", number))]).await.unwrap();
 }
@@ -45,16 +49,16 @@ async fn a_deletion_waits_for_down_in_effect_and_then_for_the_period() {
     show_pool(&rig, "Succeeded", json!([instance(0, "None"), instance(1, "None")]));
     delete(&rig, 1).await;
     assert_eq!(rig.size("set").await, 2);
-    rig.run_for(10).await;
+    wait(10).await;
     show_pool(&rig, "Updating", json!([instance(0, "None"), instance(1, "Down")]));
-    rig.run_for(35).await;
+    wait(35).await;
     // A machine that is in no pool goes at once, and takes no other along.
     delete(&rig, 2).await;
     show_pool(&rig, "Succeeded", json!([instance(0, "None"), instance(1, "Down")]));
-    rig.run_for(29).await;
-    assert_eq!(rig.ids("/virtualMachines/"), [0, 1].map(|it| instance_id("set", it)));
+    wait(29).await;
+    assert_eq!([1, 2].map(|it| rig.sim.get(&instance_id("set", it)).is_some()), [true, false]);
     assert_eq!(rig.writes().len(), 1);
-    rig.run_for(5).await;
+    wait(5).await;
     assert_eq!(rig.writes().len(), 2);
 }
 
@@ -71,9 +75,9 @@ async fn a_drain_that_never_comes_or_cannot_be_seen_only_delays_the_deletion() {
             ));
         }
         delete(&rig, 1).await;
-        rig.run_for(seconds - 5).await;
+        wait(seconds - 5).await;
         assert_eq!(rig.writes().len(), 0, "{status:?}");
-        rig.run_for(5).await;
+        wait(5).await;
         assert_eq!(rig.writes().len(), 1, "{status:?}");
     }
 }
@@ -91,9 +95,9 @@ async fn a_vm_is_known_by_its_nic_or_by_its_nodes_name() {
         };
         show_pool(&rig, "Succeeded", json!([member]));
         rig.delete("pool", [wire::Node { name: "leaver".into(), ..node(&vm) }]).await.unwrap();
-        rig.run_for(25).await;
+        wait(25).await;
         assert_eq!(rig.writes().len(), 0);
-        rig.run_for(120).await;
+        wait(120).await;
         assert!(rig.sim.get(&vm).is_none());
     }
 }

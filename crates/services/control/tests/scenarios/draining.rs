@@ -192,8 +192,8 @@ async fn a_member_stays_down_from_its_nodes_deletion_until_its_machines() {
     taint(&mut rig, NODES[2], true);
     assert_eq!(settled_states(&mut rig).await, "--D");
     rig.sim.on_write(|_, azure| {
-        let pool = azure.get(&network_id(POOL)).unwrap();
-        let third = &pool["properties"][MEMBERS][2];
+        let balancer = azure.get(&network_id("loadBalancers/kubernetes")).unwrap();
+        let third = &balancer["properties"]["backendAddressPools"][0]["properties"][MEMBERS][2];
         assert!(third.is_null() || third["properties"]["adminState"] == "Down", "{third}");
     });
     rig.remove_node(NODES[2]);
