@@ -154,6 +154,9 @@ impl Azure {
             ["subscriptions", _, "providers", "microsoft.compute", "skus"] => {
                 self.list_skus(request)
             }
+            ["subscriptions", _, "providers", provider, "locations", _, "usages"] => {
+                self.list_usages(request, provider)
+            }
             ["subscriptions", _, "providers", _, _] => types::check_known(&self.store, request)
                 .and_then(|()| self.list_subscription(request)),
             _ => Err(request.no_route()),
@@ -162,6 +165,7 @@ impl Azure {
 
     fn route_in_group(&mut self, request: &Request) -> Outcome<Reply> {
         groups::find(&self.store, &request.path)?;
+        crate::locks::enforce(&self.store, request)?;
         types::check_known(&self.store, request)?;
         types::of(&request.path).check_path(&self.store, request)?;
         match (&request.method, request.path.is_resource()) {

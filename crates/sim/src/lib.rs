@@ -19,6 +19,7 @@ mod id;
 mod imds;
 mod index;
 mod json;
+mod locks;
 mod login;
 mod migration;
 mod operations;
@@ -37,6 +38,7 @@ mod skus;
 mod store;
 mod throttle;
 mod types;
+mod usages;
 mod writes;
 
 use std::net::{Ipv4Addr, SocketAddr};

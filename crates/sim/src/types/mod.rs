@@ -323,6 +323,7 @@ pub fn check_known(store: &Store, request: &Request) -> Outcome {
         || owner.child_collection(collection.name()).is_some()
         || owner.views().iter().any(|view| view.eq_ignore_ascii_case(path.name()))
         || instance_network::is_set_wide_list(path)
+        || path.key().ends_with("/providers/microsoft.authorization/locks")
         || (request.method == http::Method::POST && owner.is_writable())
         || store.list(&collection).next().is_some();
     if known {
