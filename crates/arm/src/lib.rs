@@ -31,7 +31,7 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use auth::CredentialSource;
+pub use auth::{CredentialSource, certificate_expiry};
 pub use client::{Client, Condition, Operation, Options, WriteGate};
 pub use error::{Cause, Error, ErrorKind, Result, if_present};
 pub use metadata::Metadata;

@@ -13,7 +13,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use reconcile::ServiceId;
 
-use crate::reading::{self, Output, Session};
+use crate::reading::{self, Output, ServiceName, Session};
 
 const AFTER_HELP: &str = "\
 Example:
@@ -25,9 +25,9 @@ Exit codes: 0 open, 3 broken, 4 pending, 5 open in part, 6 cannot be told, 7 not
 #[derive(Debug, Parser)]
 #[command(after_help = AFTER_HELP)]
 pub struct Flags {
-    /// The Service; without a namespace it is in default
-    #[arg(value_name = "NAMESPACE/NAME", value_parser = namespace_and_name)]
-    service: (String, String),
+    /// The Service. Without a namespace it is looked for in the context's, and then in default
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    service: ServiceName,
     /// Answer for this one source, instead of for all that the Service is meant for
     #[arg(long, value_name = "IP")]
     from: Option<IpAddr>,
@@ -35,16 +35,12 @@ pub struct Flags {
     reading: reading::Flags,
 }
 
-fn namespace_and_name(text: &str) -> Result<(String, String), &'static str> {
-    let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
-    match namespace.is_empty() || name.is_empty() || name.contains('/') {
-        true => Err("expected NAMESPACE/NAME"),
-        false => Ok((namespace.into(), name.into())),
-    }
-}
-
-pub async fn run(Flags { service: (namespace, name), from, reading }: Flags) -> Result<ExitCode> {
+pub async fn run(Flags { service, from, reading }: Flags) -> Result<ExitCode> {
+    let (given, name) = (service.namespace(&reading)?, service.name.clone());
     let Session { kube, mut azure, settings, mut objects } = reading.open().await?;
+    let usual = [kube.default_namespace(), "default"];
+    let found = usual.into_iter().find(|namespace| objects.service(namespace, &name).is_some());
+    let namespace = given.or(found).unwrap_or(usual[0]).to_owned();
     let (config, key) = (&*settings.config, format!("{namespace}/{name}"));
     let service = objects.service(&namespace, &name).cloned();
     let service = &service.with_context(|| format!("there is no Service {key}"))?;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use azure::Config;
-use clap::{Arg, Args};
+use clap::{Arg, Args, ValueEnum};
 use inspect::manifest::Manifests;
 use inspect::preview::{Preview, Request, Verdict};
 use inspect::survey::{self, Objects};
@@ -14,12 +14,13 @@ use runtime::Options;
 use runtime::process::{Source, read_file};
 
 use crate::controller::{Choice, Nodes};
-use crate::reading::{self, Output, Session};
+use crate::reading::{self, Output, ServiceName, Session};
 use crate::values::pflag_syntax;
 
 /// 1 is an error, and 2 is clap's.
 const CHANGES: u8 = 3;
 const REFUSED: u8 = 4;
+const UNWANTED: u8 = 5;
 
 const SIMULATED_CONFIG: &str = "{subscriptionId: subscription, resourceGroup: cluster, location: region, \
     vmType: vmss, vnetName: vnet, subnetName: nodes, securityGroupName: nsg}";
@@ -27,14 +28,17 @@ const SIMULATED_CONFIG: &str = "{subscriptionId: subscription, resourceGroup: cl
 const EXAMPLES: &str = "Examples:
   lazuli plan --cloud-config azure.json
   lazuli plan --cloud-config azure.json -f service.yaml
+  lazuli plan --cloud-config azure.json -f manifests/ --fail-on exposes,lost-addresses
+  lazuli plan --cloud-config azure.json --delete web -n shop
   helm template ./chart | lazuli plan --simulate -f -
 
 Exit codes:
-  0  nothing would change; with --simulate, no Service is refused
+  0  nothing would change; with --simulate or --fail-on, nothing else below applies
   1  an error, such as a read that failed or a broken manifest
   2  a wrong command line
-  3  something would change
-  4  a Service is refused";
+  3  something would change; with --fail-on, only that the plan is not known in full
+  4  a Service is refused
+  5  a list that --fail-on names is not empty";
 
 /// Show what the controller would change in Azure, without changing anything
 #[derive(Args, Debug)]
@@ -46,9 +50,17 @@ pub struct Flags {
     /// Also read the folders within a folder
     #[arg(long, short = 'R', requires = "filename")]
     recursive: bool,
-    /// For manifests that name none. Without this: the context's, or `default`
-    #[arg(long, short, value_name = "NAME", requires = "filename")]
-    namespace: Option<String>,
+    /// Plan as if these Services had been deleted
+    #[arg(
+        long,
+        value_name = "[NAMESPACE/]NAME",
+        value_delimiter = ',',
+        conflicts_with = "simulate"
+    )]
+    delete: Vec<ServiceName>,
+    /// Exit with 5 if one of these lists is not empty, and with 0 for other changes
+    #[arg(long, value_name = "LISTS", value_delimiter = ',')]
+    fail_on: Vec<List>,
     /// Plan the manifests for an empty, imagined cluster. It needs no cluster, no Azure and no azure.json
     #[arg(long, requires = "filename", conflicts_with_all = ["cloud_config_secret_name", "cluster_cidr"])]
     simulate: bool,
@@ -68,6 +80,33 @@ pub struct Flags {
     reading: reading::Flags,
     #[command(flatten)]
     nodes: Nodes,
+}
+
+/// The lists of a plan that can fail a pipeline.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum List {
+    /// What becomes reachable
+    Exposes,
+    /// What stops being reachable
+    Closes,
+    /// Addresses that a Service no longer has
+    LostAddresses,
+    /// Whatever is removed or given up
+    Destructive,
+    /// Unknown annotations and the like
+    Warnings,
+}
+
+impl List {
+    fn is_empty(self, preview: &Preview) -> bool {
+        match self {
+            Self::Exposes => preview.exposes.is_empty(),
+            Self::Closes => preview.closes.is_empty(),
+            Self::LostAddresses => preview.lost_addresses.is_empty(),
+            Self::Destructive => preview.destructive.is_empty(),
+            Self::Warnings => preview.warnings.is_empty(),
+        }
+    }
 }
 
 /// The Node flags are the controller's, and take values as they do there. Its periods mean nothing here.
@@ -92,8 +131,15 @@ pub async fn run(flags: Flags) -> Result<ExitCode> {
             page.as_str().to_owned()
         }
     })?;
+    let unwanted: Vec<_> = flags.fail_on.iter().filter(|it| !it.is_empty(&preview)).collect();
+    for list in unwanted.iter().filter_map(|it| it.to_possible_value()) {
+        terminal::note(format_args!("--fail-on: the list {} is not empty", list.get_name()));
+    }
     Ok(ExitCode::from(match preview.verdict {
         Verdict::Refused => REFUSED,
+        _ if !unwanted.is_empty() => UNWANTED,
+        // A plan that is cut short has empty lists for no good reason, and must not pass.
+        _ if !flags.fail_on.is_empty() && !preview.is_incomplete() => 0,
         // In an empty cluster everything is a change, and a pipeline wants to hear only of faults.
         Verdict::Changes if !flags.simulate => CHANGES,
         Verdict::Changes | Verdict::Unchanged => 0,
@@ -114,7 +160,9 @@ pub async fn request(
         None => None,
     };
     let nodes = nodes_control::settings(options, settings.config.clone());
-    Ok(Request { services: options.services, nodes, selected, ..Request::new(settings, objects) })
+    let mut request = Request::new(settings, objects);
+    (request.services, request.nodes, request.selected) = (options.services, nodes, selected);
+    Ok(request)
 }
 
 impl Flags {
@@ -126,6 +174,10 @@ impl Flags {
         let manifests = self.manifests(kube.default_namespace())?;
         let mut request = request(&kube, settings, objects, &options).await?;
         manifests.apply_services(&mut request)?;
+        for service in &self.delete {
+            let namespace = service.namespace(&self.reading)?.unwrap_or(kube.default_namespace());
+            request.delete_service(namespace, &service.name)?;
+        }
         request.objects.read_namespaces(&kube, &request.settings.config).await?;
         manifests.apply_namespaces(&mut request);
         let mut preview = progress("reading Azure", request.preview(&mut azure)).await?;
@@ -146,7 +198,7 @@ impl Flags {
     }
 
     fn manifests(&self, default_namespace: &str) -> Result<Manifests> {
-        let namespace = self.namespace.as_deref().unwrap_or(default_namespace);
+        let namespace = self.reading.namespace.as_deref().unwrap_or(default_namespace);
         Manifests::load(&self.filename, self.recursive, namespace)
     }
 

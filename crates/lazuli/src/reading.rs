@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,6 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use inspect::survey::{Azure, Objects};
 use inspect::terminal::{self, progress};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Secret;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use runtime::process::{self, Source};
@@ -42,6 +44,9 @@ pub struct Flags {
     /// The kubeconfig's context, if not the current one
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
+    /// For Services and manifests that name none, in place of the context's. doctor judges only the Services there
+    #[arg(long, short, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub namespace: Option<String>,
     /// How the result is written
     #[arg(long, short, value_name = "FORMAT", default_value = "text", help_heading = None::<&str>)]
     pub output: Output,
@@ -51,6 +56,38 @@ pub struct Flags {
 pub enum Output {
     Text,
     Json,
+}
+
+/// A Service as the command line names it.
+#[derive(Clone, Debug)]
+pub struct ServiceName {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl FromStr for ServiceName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, name) = text.split_once('/').map_or((None, text), |(a, b)| (Some(a), b));
+        match namespace == Some("") || name.is_empty() || name.contains('/') {
+            true => Err("expected NAMESPACE/NAME"),
+            false => Ok(Self { namespace: namespace.map(String::from), name: name.into() }),
+        }
+    }
+}
+
+impl ServiceName {
+    /// The namespace that it or `--namespace` gives. With that flag, kubectl's `service/NAME` is understood.
+    pub fn namespace<'a>(&'a self, flags: &'a Flags) -> Result<Option<&'a str>> {
+        match (self.namespace.as_deref(), flags.namespace.as_deref()) {
+            (Some("svc" | "service" | "services"), Some(flag)) => Ok(Some(flag)),
+            (Some(own), Some(flag)) if own != flag => {
+                bail!("{own}/{} is not in the namespace {flag}", self.name)
+            }
+            (own, flag) => Ok(own.or(flag)),
+        }
+    }
 }
 
 /// Everything that a command needs to start with. Neither client can write.
@@ -75,8 +112,11 @@ impl Flags {
     }
 
     pub async fn objects(&self, kube: &kube::Client, config: &Config) -> Result<Objects> {
-        let leases = kube::Api::namespaced(kube.clone(), &self.leader_elect_resource_namespace);
-        Objects::list(kube, &leases, config).await
+        Objects::list(kube, &self.leases(kube), config).await
+    }
+
+    pub fn leases(&self, kube: &kube::Client) -> kube::Api<Lease> {
+        kube::Api::namespaced(kube.clone(), &self.leader_elect_resource_namespace)
     }
 
     /// Fails for a configuration that the controller would not run with.

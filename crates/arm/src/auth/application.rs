@@ -135,6 +135,11 @@ impl Applicant {
     }
 }
 
+/// When the client certificate in a file stops being valid.
+pub async fn certificate_expiry(path: &Path, password: &Option<Secret>) -> Result<jiff::Timestamp> {
+    certificate(path, password).await?.expiry()
+}
+
 async fn federated_token(path: &Path) -> Result<Secret> {
     let token = match tokio::fs::read_to_string(path).await {
         Ok(text) if text.trim().is_empty() => Err(Error::denied("the file is empty")),

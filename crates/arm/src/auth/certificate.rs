@@ -11,6 +11,7 @@ use ring::signature::{RSA_PKCS1_SHA256, RSA_PSS_SHA256, RsaEncoding, RsaKeyPair}
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
+use x509_cert::der::Decode;
 
 use crate::{Error, Result};
 
@@ -36,6 +37,12 @@ impl Certificate {
         let leaf = chain.iter().position(|der| contains(der, key.public().as_ref()));
         let leaf = leaf.ok_or_else(|| Error::denied("no certificate matches the private key"))?;
         Ok(Self { key, leaf: chain.remove(leaf), issuers: chain })
+    }
+
+    pub fn expiry(&self) -> Result<Timestamp> {
+        let leaf = x509_cert::Certificate::from_der(&self.leaf).map_err(Error::denied)?;
+        let end = leaf.tbs_certificate().validity().not_after.to_unix_duration();
+        Timestamp::UNIX_EPOCH.checked_add(end).map_err(Error::denied)
     }
 
     pub fn assertion(&self, client_id: &str, token_url: &str, scheme: Scheme) -> Result<String> {

@@ -14,7 +14,7 @@ use azure::config::Credential;
 use azure::{Config, Name};
 use http::{HeaderName, HeaderValue};
 
-pub use self::application::{Applicant, Evidence};
+pub use self::application::{Applicant, Evidence, certificate_expiry};
 use self::application::{ApplicationLogin, Origin};
 use self::cache::Cache;
 use self::managed::ManagedLogin;

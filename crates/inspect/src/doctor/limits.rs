@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use super::stock::Stock;
 use super::{Check, Finding, Level};
 
-const WARN_FROM_PERCENT: usize = 80;
+pub const WARN_FROM_PERCENT: usize = 80;
 /// Azure keeps the first four addresses of a subnet and its last.
 const RESERVED_ADDRESSES: usize = 5;
 

@@ -1,19 +1,29 @@
-//! `lazuli doctor`: what stands between a configuration and a cluster that works.
+//! `lazuli doctor`: what is wrong with a cluster, or stands between a configuration and one that works.
 //!
 //! [`Diagnosis::examine`] does the I/O. Each check is a pure function of what it read.
 
+mod attachments;
+mod brake;
+mod credential;
 mod examination;
 mod kubernetes;
+mod leader;
 mod limits;
+mod locks;
+mod nodes;
 mod outbound;
 mod permissions;
+mod quotas;
 mod references;
 mod roles;
+mod routes;
+mod services;
 mod stock;
+mod traffic;
 
 use serde::Serialize;
 
-pub use self::kubernetes::examine_objects;
+pub use self::kubernetes::{Cluster, examine_objects};
 pub use self::roles::Role;
 use crate::terminal::{Page, Tone};
 use crate::words::count;
@@ -26,13 +36,22 @@ const INDENT: usize = 26;
 pub enum Check {
     Configuration,
     Kubernetes,
+    Leader,
+    Nodes,
+    Attachments,
+    Credential,
     Login,
     Permissions,
     Resources,
+    Locks,
     Failed,
     Limits,
+    Quotas,
     Retired,
     Services,
+    Traffic,
+    Routes,
+    Brake,
     Orphans,
 }
 
@@ -40,6 +59,8 @@ pub enum Check {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
+    /// The check needs a right that `doctor` can do without, or what nobody can read.
+    Skipped,
     #[default]
     Ok,
     /// The check could not be made, or not in full.
@@ -69,6 +90,41 @@ pub struct Diagnosis {
 }
 
 impl Check {
+    const ALL: [Self; 19] = {
+        use Check::*;
+        [
+            Configuration,
+            Kubernetes,
+            Leader,
+            Nodes,
+            Attachments,
+            Credential,
+            Login,
+            Permissions,
+            Resources,
+            Locks,
+            Failed,
+            Limits,
+            Quotas,
+            Retired,
+            Services,
+            Traffic,
+            Routes,
+            Brake,
+            Orphans,
+        ]
+    };
+
+    /// The findings, or else that all is well.
+    fn or_ok(
+        self,
+        findings: impl IntoIterator<Item = Finding>,
+        text: impl Into<String>,
+    ) -> Vec<Finding> {
+        let findings = Vec::from_iter(findings);
+        if findings.is_empty() { vec![self.ok(text)] } else { findings }
+    }
+
     pub fn ok(self, text: impl Into<String>) -> Finding {
         Finding {
             check: self,
@@ -90,6 +146,11 @@ impl Check {
 }
 
 impl Finding {
+    /// `None` if there are no items.
+    fn listing(self, items: Vec<String>) -> Option<Self> {
+        (!items.is_empty()).then_some(Self { items, ..self })
+    }
+
     fn about(self, items: impl IntoIterator<Item = impl ToString>) -> Self {
         Self { items: items.into_iter().map(|item| item.to_string()).collect(), ..self }
     }
@@ -99,7 +160,7 @@ impl Extend<Finding> for Diagnosis {
     fn extend<I: IntoIterator<Item = Finding>>(&mut self, findings: I) {
         self.findings.extend(findings);
         self.findings.sort_by_key(|finding| finding.check);
-        self.level = self.findings.iter().map(|it| it.level).max().unwrap_or_default();
+        self.level = self.findings.iter().map(|it| it.level).fold(Level::Ok, Level::max);
     }
 }
 
@@ -110,12 +171,9 @@ impl Diagnosis {
 
     /// Names the checks from `first` on as not made, so that their silence does not pass for health.
     pub fn skip_from(&mut self, first: Check, why: &str) {
-        use Check::*;
-        let all =
-            [Kubernetes, Login, Permissions, Resources, Failed, Limits, Retired, Services, Orphans];
         let is_left =
             |check: &Check| *check >= first && self.findings.iter().all(|it| it.check != *check);
-        let left: Vec<_> = all.into_iter().filter(is_left).collect();
+        let left: Vec<_> = Check::ALL.into_iter().filter(is_left).collect();
         self.extend(
             left.into_iter().map(|check| check.finds(Level::Unchecked, why, "Mend that first.")),
         );
@@ -128,7 +186,7 @@ impl Diagnosis {
     /// 1 is for an error, and 2 for a wrong command line.
     pub fn exit_code(&self) -> u8 {
         match self.level {
-            Level::Ok => 0,
+            Level::Ok | Level::Skipped => 0,
             Level::Problem => 3,
             Level::Warning | Level::Unchecked => 4,
         }
@@ -138,6 +196,7 @@ impl Diagnosis {
         let mut findings = self.findings.iter().peekable();
         while let Some(Finding { check, level, text, items, remedy }) = findings.next() {
             let (tone, word) = match level {
+                Level::Skipped => (Tone::Faint, "skipped"),
                 Level::Ok => (Tone::Good, "ok"),
                 Level::Unchecked => (Tone::Warning, "unchecked"),
                 Level::Warning => (Tone::Warning, "warning"),
@@ -158,9 +217,9 @@ impl Diagnosis {
         let tally = |level| self.findings.iter().filter(|it| it.level == level).count();
         let (problems, warnings) =
             (count(tally(Level::Problem), "problem"), count(tally(Level::Warning), "warning"));
-        page.end().line(
-            Tone::Strong,
-            format_args!("{problems}, {warnings}, {} unchecked", tally(Level::Unchecked)),
-        );
+        let (unchecked, skipped) = (tally(Level::Unchecked), tally(Level::Skipped));
+        let skipped = if skipped == 0 { String::new() } else { format!(", {skipped} skipped") };
+        let summary = format!("{problems}, {warnings}, {unchecked} unchecked{skipped}");
+        page.end().line(Tone::Strong, summary);
     }
 }

@@ -144,6 +144,11 @@ impl Uses<'_> {
             | ["virtualMachines", "write" | "delete"] => {
                 unless(has_plain_vms, "VMs outside uniform scale sets")
             }
+            ["virtualNetworks", "read"] => {
+                unless(roles.contains(&Role::Reader), "doctor's check of traffic")
+            }
+            ["locks", _] => Some("doctor's check of locks"),
+            ["locations", "usages", _] => Some("doctor's check of quotas"),
             ["diskEncryptionSets", ..] => Some("disk encryption sets"),
             _ => None,
         }
@@ -151,6 +156,11 @@ impl Uses<'_> {
 }
 
 impl Grants {
+    /// For a read that `doctor` can do without. A refused one would count against the identity in Azure's logs.
+    pub fn hold(&self, group: &ResourceGroup, action: &str) -> bool {
+        self.on_groups.get(group).into_iter().flatten().flatten().any(|it| it.allows(action))
+    }
+
     /// `None` if Azure did not say.
     fn allow(&self, need: &Need) -> Option<bool> {
         let on_group = self.on_groups.get(&need.group).and_then(|it| it.as_ref().ok());

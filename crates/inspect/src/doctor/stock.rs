@@ -1,11 +1,11 @@
 //! The cluster's resources as read, and those among them that are Failed or retired.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use azure::config::Sku;
 use azure::model::{LoadBalancer, PublicIp, State, Vm};
 use azure::{Model, Name, Resource, ResourceId, Scope};
-use reconcile::Observed;
+use reconcile::{Observed, ServiceId};
 use services_plan::{Cluster, Settings};
 
 use super::{Check, Finding, Level};
@@ -43,6 +43,19 @@ impl<'a> Stock<'a> {
                 || balancer.properties.rules.iter().any(|rule| serves(&rule.name))
         };
         self.all().filter(is_ours).collect()
+    }
+
+    /// The load balancers on which a frontend or a rule is named after each Service.
+    pub fn balancers_by_service(&self) -> BTreeMap<ServiceId, BTreeSet<&'a ResourceId>> {
+        let mut homes = BTreeMap::<_, BTreeSet<_>>::new();
+        for LoadBalancer { id, properties, .. } in self.all() {
+            let frontends = properties.frontends.iter().map(|it| &it.name);
+            let names = frontends.chain(properties.rules.iter().map(|it| &it.name));
+            for service in names.filter_map(|name| ServiceId::in_name(name)) {
+                homes.entry(service).or_default().insert(id);
+            }
+        }
+        homes
     }
 
     fn public_ips(&self) -> Vec<&'a PublicIp> {

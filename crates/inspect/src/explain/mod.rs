@@ -3,7 +3,7 @@
 //! [`Network::read`] does the I/O and [`explain`] decides. What cannot be known from the
 //! configuration is [`Verdict::Unknown`], never a guess.
 
-mod addresses;
+pub(crate) mod addresses;
 mod admission;
 mod asked;
 mod delivery;
@@ -13,9 +13,9 @@ mod network;
 mod path;
 mod reading;
 mod render;
-mod security;
+pub(crate) mod security;
 mod standing;
-mod tags;
+pub(crate) mod tags;
 mod traps;
 
 use std::collections::BTreeSet;

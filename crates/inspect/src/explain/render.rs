@@ -49,7 +49,7 @@ impl Stage {
         }
     }
 
-    pub(super) fn place(self) -> String {
+    pub(crate) fn place(self) -> String {
         match self {
             Self::Security => "the security group".into(),
             Self::Hop => "the hop between Nodes".into(),

@@ -12,7 +12,7 @@ pub const INTERNET: &str = "Internet";
 pub const VIRTUAL_NETWORK: &str = "VirtualNetwork";
 const LOAD_BALANCER: &str = "AzureLoadBalancer";
 
-const PRIVATE: [&str; 5] =
+pub const PRIVATE: [&str; 5] =
     ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 const RESERVED: [&str; 5] =
     ["0.0.0.0/8", "127.0.0.0/8", "168.63.129.16", "169.254.0.0/16", "224.0.0.0/3"];

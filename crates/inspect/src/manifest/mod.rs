@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::ResourceExt;
 use reconcile::Labels;
 
+pub(crate) use self::admit::protocol;
 use self::tree::{Fault, Tree};
 use crate::preview::Remark;
 

@@ -6,10 +6,11 @@ use std::time::Instant;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use nodes_plan::{Cluster, Edit, Health, Host, Ledger, Memory, Now, Plan, Settings};
+use nodes_plan::{Cluster, Edit, Host, Memory, Now, Plan, Settings};
 use reconcile::{Observed, Policy};
 
 use super::Remark;
+use crate::survey::Ledgers;
 
 pub struct Hosts {
     settings: Settings,
@@ -34,17 +35,13 @@ impl Hosts {
         policy: Policy,
         nodes: Vec<Node>,
         selected: Option<BTreeSet<String>>,
-        ledger: &Ledger,
+        ledgers: &Ledgers,
     ) -> Self {
         let nodes: BTreeMap<_, _> =
             nodes.into_iter().map(|node| (node.uid().unwrap_or_default(), node)).collect();
         let hosts = nodes.iter().map(|(uid, node)| (uid.clone(), Host::parse(node))).collect();
         let cluster = Cluster { hosts, selected, ..Cluster::default() };
-        let mut memory = Memory::default();
-        memory.policy = policy;
-        memory.restore(ledger, apply::now());
-        let unready = cluster.hosts.values().filter(|host| host.health != Health::Ready);
-        memory.suspects = unready.map(|host| host.uid.clone()).collect();
+        let memory = ledgers.node_memory(policy, &cluster);
         Self { settings, cluster, memory, nodes, changes: Vec::new(), deleted: Vec::new() }
     }
 

@@ -10,8 +10,10 @@ use ipnet::IpNet;
 use super::blame::{Blame, Causes};
 use super::change::{Action, Change, Field, PRIVATE_LINK, PUBLIC_IP, SCALE_SET, field};
 use super::facts::{CONNECTION, FRONTEND, MEMBERS, POOL, ROUTE, RULE, member_name, pools_of};
+use super::guard::Guard;
 use super::rehearsal::Rehearsal;
 use super::replica::Touch;
+use crate::explain::tags::INTERNET;
 
 /// Sentences that go on from the resource's name.
 pub fn of(
@@ -19,6 +21,7 @@ pub fn of(
     (id, touch): (&ResourceId, &Touch),
     rehearsal: &Rehearsal,
     blame: &Blame,
+    guard: &Guard,
 ) -> Vec<(String, Causes)> {
     let mut losses = of_parts(change);
     let mut lose = |what: String| losses.push((what, change.causes.clone()));
@@ -43,7 +46,7 @@ pub fn of(
             lose(format!("leaves pool {} of load balancer {balancer}{why}", pool.name()));
         }
     }
-    for (destination, what) in of_security_group(before, after) {
+    for (destination, what) in of_security_group(before, after, guard) {
         if !rehearsal.unassigned.is_stand_in(&destination.to_string()) {
             losses.push((what, blame.of_addresses([destination], touch)));
         }
@@ -126,12 +129,14 @@ pub fn addresses(destination: &str) -> Vec<IpAddr> {
 }
 
 /// An address moves to another rule whenever its ports or sources change, so rules alone say nothing.
-fn of_security_group(before: &Resource, after: &Resource) -> Vec<(IpAddr, String)> {
+fn of_security_group(before: &Resource, after: &Resource, guard: &Guard) -> Vec<(IpAddr, String)> {
     let (before, after, mut losses) = (entries(before), entries(after), Vec::new());
     for (key @ (destination, denies, protocol), pairs) in &before {
         let is_kept = |&&(source, port): &&(&str, &str)| {
             let mut kept = after.get(key).into_iter().flatten();
             kept.any(|&(wider, same)| same == port && covers(wider, source))
+                // Another rule, such as one of Azure's defaults, may admit the source in its place.
+                || (!denies && port.parse().is_ok_and(|port| guard.admits(source, protocol, (*destination, port))))
         };
         let mut closed: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for (source, port) in pairs.iter().filter(|pair| !is_kept(pair)) {
@@ -148,16 +153,18 @@ fn of_security_group(before: &Resource, after: &Resource) -> Vec<(IpAddr, String
             (*destination, what)
         }));
     }
-    for (destination, ..) in after.keys().filter(|key| key.1 && !before.contains_key(key)) {
+    let denied = after.keys().filter(|key| key.1 && !before.contains_key(key));
+    for destination in denied.map(|(destination, ..)| destination).collect::<BTreeSet<_>>() {
         losses.push((*destination, format!("starts to deny other traffic to {destination}")));
     }
     losses
 }
 
-/// A service tag covers only itself: Azure alone knows its ranges.
+/// A Service that is open to the Internet restricts nobody. Any other service tag covers only itself.
 fn covers(wider: &str, source: &str) -> bool {
     let ranges = wider.parse::<IpNet>().ok().zip(source.parse::<IpNet>().ok());
     wider == "*"
+        || wider.eq_ignore_ascii_case(INTERNET)
         || wider.eq_ignore_ascii_case(source)
         || ranges.is_some_and(|(a, b)| a.contains(&b))
 }

@@ -5,13 +5,15 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use azure::Scope;
+use azure::{ResourceId, Scope};
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use reconcile::{Observed, Reads, ServiceId};
+use serde_json::Value;
 use services_plan::{Cluster, Memory, Node, Outcome, Plan, Report, Service, Settings};
 
 use super::hosts::{Edited, Hosts};
+use super::reach::Proxy;
 use super::replica::Replica;
 use super::{Request, Unassigned, status};
 use crate::survey::{Azure, Objects};
@@ -27,9 +29,18 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub trait Source {
     /// Adds a listing or a failed read for each scope.
     async fn fill(&mut self, scopes: Vec<Scope>, observed: &mut Observed);
+
+    /// No scope covers it, since no planner needs it.
+    async fn virtual_network(&self, _id: &ResourceId) -> Option<Value> {
+        None
+    }
 }
 
 impl Source for Azure {
+    async fn virtual_network(&self, id: &ResourceId) -> Option<Value> {
+        self.arm().get(id).await.ok()
+    }
+
     async fn fill(&mut self, scopes: Vec<Scope>, observed: &mut Observed) {
         self.read_scopes(scopes.clone()).await;
         let read = self.observed();
@@ -59,6 +70,10 @@ pub struct Rehearsal {
     /// Each address that the ledger has had for a Service, in any round.
     pub claimed: BTreeMap<ServiceId, BTreeSet<IpAddr>>,
     pub ledger_failure: Option<String>,
+    pub proxies_before: BTreeMap<ServiceId, Proxy>,
+    pub proxies: BTreeMap<ServiceId, Proxy>,
+    /// It is read only if traffic may change.
+    pub virtual_network: Option<Value>,
     /// What the Services in `cluster` are parsed from.
     objects: BTreeMap<ServiceId, core::Service>,
     cluster: Cluster,
@@ -88,6 +103,10 @@ impl Rehearsal {
                 continue;
             }
             let Some(later) = pauses.next().and_then(|pause| it.now.checked_add(pause)) else {
+                let is_quiet = it.replica.touched.is_empty() && it.proxies == it.proxies_before;
+                if let Some(id) = it.settings.config.vnet.as_ref().filter(|_| serves && !is_quiet) {
+                    it.virtual_network = source.virtual_network(id).await;
+                }
                 return Ok(it);
             };
             it.now = later;
@@ -99,7 +118,8 @@ impl Rehearsal {
     }
 
     fn new(request: Request) -> Self {
-        let Request { settings, policy, services, nodes, selected, objects, unassigned } = request;
+        let Request { settings, policy, services, nodes, selected, objects, unassigned, proxies } =
+            request;
         let mut cluster = objects.cluster(&settings.config);
         cluster.services.retain(|_, _| services);
         let is_left_out = |node: &&_| {
@@ -113,10 +133,13 @@ impl Rehearsal {
         let Objects { services, nodes: hosts, ledgers, .. } = objects;
         let by_id = |it: core::Service| Some((ServiceId::from_uid(&it.uid()?), it));
         Self {
-            hosts: nodes.map(|nodes| Hosts::new(nodes, policy, hosts, selected, &ledgers.nodes)),
+            hosts: nodes.map(|nodes| Hosts::new(nodes, policy, hosts, selected, &ledgers)),
             memory: ledgers.service_memory(policy),
             ledger_failure: ledgers.failure,
             claimed: BTreeMap::new(),
+            proxies_before: proxies,
+            proxies: Proxy::of_each(&services),
+            virtual_network: None,
             objects: services.into_iter().filter_map(by_id).collect(),
             start: cluster.clone(),
             replica: Replica::default(),

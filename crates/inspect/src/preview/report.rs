@@ -11,12 +11,20 @@ use services_plan::Outcome;
 
 use super::blame::Blame;
 use super::change::{Action, Change, rank};
+use super::guard::Guard;
 use super::loss;
 use super::rehearsal::Rehearsal;
+use super::traffic::{Flow, LostAddress, Traffic};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Preview {
     pub verdict: Verdict,
+    /// What becomes reachable.
+    pub exposes: Vec<Flow>,
+    /// What stops being reachable.
+    pub closes: Vec<Flow>,
+    pub lost_addresses: Vec<LostAddress>,
     /// In Azure, one for each resource.
     pub changes: Vec<Change>,
     /// What the changes take away.
@@ -89,13 +97,16 @@ impl ServiceReport {
 impl Preview {
     pub(super) fn of(mut rehearsal: Rehearsal) -> Result<Self> {
         mask_digests(&mut rehearsal);
-        let mut preview = Self::default();
-        preview.add_changes(&rehearsal);
+        let Traffic { exposes, closes, lost_addresses, guard } = Traffic::of(&rehearsal);
+        let mut preview = Self { exposes, closes, lost_addresses, ..Self::default() };
+        preview.add_changes(&rehearsal, &guard);
         preview.add_services(&rehearsal);
         preview.add_nodes(&rehearsal);
         preview.add_surroundings(&rehearsal);
-        let is_quiet =
-            preview.changes.is_empty() && preview.nodes.is_empty() && preview.busy.is_empty();
+        let is_quiet = preview.changes.is_empty()
+            && preview.nodes.is_empty()
+            && preview.busy.is_empty()
+            && !preview.changes_traffic();
         preview.verdict = match preview.services.iter().all(ServiceReport::is_unchanged) {
             _ if preview.count(State::Refused) > 0 => Verdict::Refused,
             true if is_quiet => Verdict::Unchanged,
@@ -111,7 +122,16 @@ impl Preview {
         self.services.iter().filter(|service| service.state == state).count()
     }
 
-    fn add_changes(&mut self, rehearsal: &Rehearsal) {
+    pub fn changes_traffic(&self) -> bool {
+        !(self.exposes.is_empty() && self.closes.is_empty() && self.lost_addresses.is_empty())
+    }
+
+    /// Whether more may follow than the plan shows.
+    pub fn is_incomplete(&self) -> bool {
+        !self.busy.is_empty() || self.count(State::Waiting) > 0
+    }
+
+    fn add_changes(&mut self, rehearsal: &Rehearsal, guard: &Guard) {
         let mut touched: Vec<_> = rehearsal.replica.touched.iter().collect();
         touched.sort_by_key(|(id, _)| (rank(id), id.parent().is_some()));
         let mut blame = Blame::new(rehearsal);
@@ -123,7 +143,7 @@ impl Preview {
             }
             blame.assign(&mut change, id, touch);
             let subject = format!("{} {}", change.kind, change.name);
-            for (message, causes) in loss::of(&change, (id, touch), rehearsal, &blame) {
+            for (message, causes) in loss::of(&change, (id, touch), rehearsal, &blame, guard) {
                 self.destructive.push(Remark { subject: subject.clone(), message, causes });
             }
             self.changes.push(change);

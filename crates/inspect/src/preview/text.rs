@@ -9,9 +9,62 @@ use crate::words;
 const WIDTH: usize = 110;
 /// Of more names than this, the rest are only counted. JSON has them all.
 const MOST_NAMES: usize = 3;
+/// A plan of more lines than this does not fit on a screen, and opens with a summary.
+const LARGE: usize = 40;
+/// Of each list, the summary shows this many lines.
+const MOST_SUMMARISED: usize = 5;
+
+type Section = (&'static str, Tone, Vec<String>);
 
 impl Preview {
     pub fn write(&self, page: &mut Page) {
+        let mut draft = Page::default();
+        self.write_details(&mut draft);
+        if draft.as_str().lines().count() > LARGE {
+            self.write_summary(page);
+            page.end();
+            let sections = self.traffic_sections().into_iter().chain([self.refusals()]);
+            write_sections(page, sections, MOST_SUMMARISED);
+            page.line(Tone::Strong, "In full:").end();
+        }
+        self.write_details(page);
+        self.write_summary(page);
+    }
+
+    fn write_summary(&self, page: &mut Page) {
+        if self.changes_traffic() {
+            let to_all = match self.exposes.iter().filter(|it| it.is_of_internet()).count() {
+                0 => String::new(),
+                count => format!(" ({count} to the Internet)"),
+            };
+            let (exposed, closed) = (words::count(self.exposes.len(), "port"), self.closes.len());
+            let lost = match self.lost_addresses.len() {
+                1 => "1 address".to_owned(),
+                count => format!("{count} addresses"),
+            };
+            let line = format!("Traffic: {exposed} opened{to_all}, {closed} closed, {lost} lost.");
+            page.line(Tone::Strong, line);
+        }
+        page.line(Tone::Strong, self.summary());
+    }
+
+    fn traffic_sections(&self) -> [Section; 3] {
+        fn lines(items: &[impl ToString]) -> Vec<String> {
+            items.iter().map(ToString::to_string).collect()
+        }
+        [
+            ("Becomes reachable", Tone::Warning, lines(&self.exposes)),
+            ("Stops being reachable", Tone::Bad, lines(&self.closes)),
+            ("Addresses lost", Tone::Bad, lines(&self.lost_addresses)),
+        ]
+    }
+
+    fn refusals(&self) -> Section {
+        let refused = self.services.iter().filter(|it| it.state == State::Refused);
+        ("Refused, and left as they are", Tone::Bad, refused.map(service_line).collect())
+    }
+
+    fn write_details(&self, page: &mut Page) {
         let groups: BTreeSet<_> =
             self.changes.iter().map(|it| it.resource_group.to_lowercase()).collect();
         let are_alike =
@@ -25,14 +78,10 @@ impl Preview {
         let unsure =
             services(State::Waiting).map(service_line).chain(self.busy.iter().map(with_colon));
         let edits = services(State::Ready).chain(services(State::Released)).map(service_line);
-        let sections: [(_, _, Vec<_>); 7] = [
+        let sections: [Section; 7] = [
             ("In Kubernetes", Tone::Strong, edits.chain(self.nodes.iter().map(sentence)).collect()),
             ("Destructive", Tone::Bad, self.destructive_lines()),
-            (
-                "Refused, and left as they are",
-                Tone::Bad,
-                services(State::Refused).map(service_line).collect(),
-            ),
+            self.refusals(),
             ("Not known yet; try again later", Tone::Warning, unsure.collect()),
             ("Warnings", Tone::Warning, self.warnings.iter().map(with_colon).collect()),
             (
@@ -42,14 +91,7 @@ impl Preview {
             ),
             ("Assumed to exist", Tone::Strong, self.assumed.clone()),
         ];
-        for (title, tone, lines) in sections.into_iter().filter(|(.., lines)| !lines.is_empty()) {
-            page.line(tone, format_args!("{title}:"));
-            for line in lines {
-                page.line(Tone::Plain, format_args!("  {line}"));
-            }
-            page.end();
-        }
-        page.line(Tone::Strong, self.summary());
+        write_sections(page, self.traffic_sections().into_iter().chain(sections), usize::MAX);
     }
 
     pub fn summary(&self) -> String {
@@ -111,6 +153,8 @@ impl Preview {
                 format!("{lead} {}", service_line(service)),
             ));
         }
+        lines.extend(self.exposes.iter().map(|it| (false, format!("would open {it}"))));
+        lines.extend(self.closes.iter().map(|it| (true, format!("would close {it}"))));
         lines.extend(
             self.nodes.iter().map(|it| (false, format!("in Kubernetes: {}", sentence(it)))),
         );
@@ -139,6 +183,19 @@ impl Preview {
             format!("{each}{subjects} {}{}", alike[0].message, behind(&causes))
         });
         lines.collect()
+    }
+}
+
+fn write_sections(page: &mut Page, sections: impl Iterator<Item = Section>, most_lines: usize) {
+    for (title, tone, lines) in sections.filter(|(.., lines)| !lines.is_empty()) {
+        page.line(tone, format_args!("{title}:"));
+        for line in lines.iter().take(most_lines) {
+            page.line(Tone::Plain, format_args!("  {line}"));
+        }
+        if lines.len() > most_lines {
+            page.line(Tone::Faint, format_args!("  and {} more", lines.len() - most_lines));
+        }
+        page.end();
     }
 }
 

@@ -1,9 +1,10 @@
 //! What the controller has stored on its Leases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
+use nodes_plan::Health;
 use reconcile::Policy;
 use runtime::LedgerLeases;
 use services_plan::{Ledger, Memory};
@@ -28,5 +29,24 @@ impl Ledgers {
     /// What a Service controller knows when it starts.
     pub fn service_memory(&self, policy: Policy) -> Memory {
         Memory::new(policy, Ledger::from_records(&self.services), apply::now())
+    }
+
+    /// What the Node controllers know once they have looked at every Node that is not ready.
+    pub fn node_memory(&self, policy: Policy, cluster: &nodes_plan::Cluster) -> nodes_plan::Memory {
+        let mut memory = nodes_plan::Memory::default();
+        memory.policy = policy;
+        memory.restore(&self.nodes, apply::now());
+        let unready = cluster.hosts.values().filter(|host| host.health != Health::Ready);
+        memory.suspects = unready.map(|host| host.uid.clone()).collect();
+        memory
+    }
+
+    /// The machines or addresses for which the brake holds pool members, and those for which it holds routes.
+    pub fn held(&self) -> [BTreeSet<&str>; 2] {
+        [&self.services, &self.nodes].map(|records| {
+            // The Services' records are JSON, and the Nodes' are bare words.
+            let held = records.iter().filter(|(_, fate)| fate.trim_matches('"') == "held");
+            held.filter_map(|(key, _)| key.strip_prefix("brake:")).collect()
+        })
     }
 }

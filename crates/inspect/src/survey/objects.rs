@@ -57,6 +57,17 @@ impl Objects {
         self.add_slices(api, &format!("{SLICE_OWNER}={name}")).await
     }
 
+    /// Adds the slices of every Service, or of those in one namespace.
+    pub async fn list_all_slices(&mut self, kube: &Client, namespace: Option<&str>) -> Result<()> {
+        // With several load balancers, `list` has them already.
+        if !self.slices.is_empty() {
+            return Ok(());
+        }
+        let all = || Api::all(kube.clone());
+        let api = namespace.map_or_else(all, |name| Api::namespaced(kube.clone(), name));
+        self.add_slices(api, SLICE_OWNER).await
+    }
+
     async fn add_slices(&mut self, api: Api<EndpointSlice>, selector: &str) -> Result<()> {
         for slice in list(api, ListParams::default().labels(selector), |_| {}).await? {
             if let Some((namespace, name)) = slice.namespace().zip(slice.labels().get(SLICE_OWNER))
@@ -88,10 +99,7 @@ impl Objects {
     }
 
     pub fn service(&self, namespace: &str, name: &str) -> Option<&Service> {
-        self.services.iter().find(|Service { metadata, .. }| {
-            (metadata.namespace.as_deref(), metadata.name.as_deref())
-                == (Some(namespace), Some(name))
-        })
+        self.services.iter().find(|service| is_named(service, namespace, name))
     }
 
     /// The objects as the Service planner takes them.
@@ -116,6 +124,10 @@ impl Objects {
     }
 }
 
+pub(crate) fn is_named(Service { metadata, .. }: &Service, namespace: &str, name: &str) -> bool {
+    (metadata.namespace.as_deref(), metadata.name.as_deref()) == (Some(namespace), Some(name))
+}
+
 /// The UIDs of the Nodes that match a label selector.
 pub async fn selected_nodes(kube: &Client, selector: &str) -> Result<BTreeSet<String>> {
     let params = ListParams::default().labels(selector);
@@ -129,7 +141,7 @@ fn drop_images(node: &mut Node) {
 }
 
 /// Every page or an error. `slim` drops what is not worth keeping.
-async fn list<K>(api: Api<K>, params: ListParams, slim: fn(&mut K)) -> Result<Vec<K>>
+pub(super) async fn list<K>(api: Api<K>, params: ListParams, slim: fn(&mut K)) -> Result<Vec<K>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {

@@ -6,20 +6,20 @@ use sim::{Effect, Fault};
 
 use crate::rig::*;
 
-const CLIENT: &str = "client";
+pub const CLIENT: &str = "client";
 
-fn group(name: &str) -> String {
+pub fn group(name: &str) -> String {
     format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{name}")
 }
 
-fn definition(role: Role) -> Value {
+pub fn definition(role: Role) -> Value {
     serde_json::from_str(role.definition()).unwrap()
 }
 
-/// Exactly these findings are not ok, each with a phrase from its text, items or remedy.
+/// Exactly these findings are raised, each with a phrase from its text, items or remedy.
 #[track_caller]
-fn check(diagnosis: Diagnosis, expected: &[(Check, Level, &str)]) -> Vec<Finding> {
-    let found: Vec<_> = diagnosis.findings().iter().filter(|it| it.level != Ok).cloned().collect();
+pub fn check(diagnosis: Diagnosis, expected: &[(Check, Level, &str)]) -> Vec<Finding> {
+    let found: Vec<_> = diagnosis.findings().iter().filter(|it| it.level > Ok).cloned().collect();
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     for (finding, (check, level, phrase)) in found.iter().zip(expected) {
         assert_eq!((finding.check, finding.level), (*check, *level), "{found:#?}");
@@ -31,7 +31,7 @@ fn check(diagnosis: Diagnosis, expected: &[(Check, Level, &str)]) -> Vec<Finding
     found
 }
 
-async fn serving() -> Rig {
+pub async fn serving() -> Rig {
     let mut rig = Rig::new();
     rig.add("web", &[], json!({}));
     rig.serve().await;
@@ -173,6 +173,9 @@ async fn many_faults_are_all_reported_while_some_reads_fail() {
             (Check::Retired, Warning, BALANCER),
             (Check::Retired, Warning, "unmanaged disks"),
             (Check::Services, Warning, "default/bad: "),
+            (Check::Traffic, Unchecked, "default/web"),
+            (Check::Routes, Unchecked, "not all could be read"),
+            (Check::Brake, Unchecked, "not all could be read"),
             (Check::Orphans, Unchecked, "not all could be read"),
         ],
     );

@@ -5,5 +5,6 @@
 mod agreement;
 mod doctor;
 mod explain;
+mod health;
 mod outbound;
 mod rig;

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazuli_inspect::doctor::{Diagnosis, Role};
+use lazuli_inspect::doctor::{self, Diagnosis, Role};
 use lazuli_inspect::explain::{Explanation, Facts, Network, explain};
-use lazuli_inspect::survey::{Azure, Objects, plan_once_taken_up};
+use lazuli_inspect::survey::{Azure, Election, Objects, Vitals, plan_once_taken_up};
 use reconcile::ServiceId;
 use serde_json::{Value, from_value, json};
 use services_control::Reconciler;
@@ -12,6 +12,7 @@ use services_plan::{FINALIZER, Outcome, Settings};
 use sim::Sim;
 use sim::cluster::{Cluster, network_id};
 
+pub const NOW: &str = "2030-01-01T00:00:00Z";
 pub const INTERNAL: (&str, &str) = ("azure-load-balancer-internal", "true");
 pub const NO_FLOAT: (&str, &str) = ("azure-disable-load-balancer-floating-ip", "true");
 pub const RANGES: &str = "azure-allowed-ip-ranges";
@@ -23,6 +24,8 @@ pub struct Rig {
     pub sim: Sim,
     pub settings: Settings,
     pub objects: Objects,
+    pub vitals: Vitals,
+    pub namespace: Option<&'static str>,
 }
 
 pub fn settings(keys: Value) -> Settings {
@@ -52,9 +55,12 @@ impl Rig {
     pub fn of(cluster: &Cluster, keys: Value) -> Self {
         let sim = Sim::new(sim::Settings { throttle: false, ..Default::default() });
         sim.seed(cluster.resources()).unwrap();
-        let objects =
+        let mut objects =
             Objects { nodes: from_value(cluster.nodes().into()).unwrap(), ..Objects::default() };
-        Self { sim, settings: settings(keys), objects }
+        objects.nodes.iter_mut().for_each(|node| node.metadata.uid = node.metadata.name.clone());
+        let election = Ok(Election::Held { holder: "leader".into() });
+        let vitals = Vitals { election, attachments: Ok(Vec::new()), slices: Ok(()) };
+        Self { sim, settings: settings(keys), objects, vitals, namespace: None }
     }
 
     /// A Service on 80/TCP, with a ready endpoint on every Node. `spec` overrides fields.
@@ -162,7 +168,10 @@ impl Rig {
 
     pub async fn doctor(&self, role: Role) -> Diagnosis {
         let mut diagnosis = Diagnosis::default();
-        diagnosis.examine(&self.settings, Some(&self.objects), self.options(), &[role]).await;
+        let Self { objects, vitals, namespace, .. } = self;
+        let (now, grace) = (NOW.parse().unwrap(), Duration::from_secs(300));
+        let cluster = doctor::Cluster { objects, vitals, now, grace, namespace: *namespace };
+        diagnosis.examine(&self.settings, Some(cluster), self.options(), &[role]).await;
         diagnosis
     }
 }

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod agreement;
 mod manifests;
 mod predictions;
 mod rig;
 mod scenes;
+mod traffic;

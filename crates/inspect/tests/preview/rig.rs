@@ -64,7 +64,10 @@ impl Rig {
     }
 
     pub fn with_nodes(count: usize, keys: Value) -> Self {
-        let cluster = Cluster::new().scale_set("pool", count);
+        Self::with_cluster(&Cluster::new().scale_set("pool", count), keys)
+    }
+
+    pub fn with_cluster(cluster: &Cluster, keys: Value) -> Self {
         let mut rig = Self::of(cluster.resources(), keys);
         rig.objects.nodes = parsed(&cluster.nodes());
         rig.objects
@@ -128,14 +131,24 @@ impl Rig {
         arm::Options { transport: Some(transport), ..arm::Options::default() }
     }
 
-    /// With these manifests applied. The client could write, so that the test shows that nothing tries to.
     pub async fn try_preview(&self, manifests: &str) -> anyhow::Result<Preview> {
+        self.try_preview_with(manifests, &[]).await
+    }
+
+    /// With these manifests applied and these Services deleted. The client could write, so that the test shows
+    /// that nothing tries to.
+    pub async fn try_preview_with(
+        &self,
+        manifests: &str,
+        deleted: &[&str],
+    ) -> anyhow::Result<Preview> {
         let mut request = Request::new(self.settings.clone(), self.objects.clone());
         request.nodes.clone_from(&self.nodes);
         let mut read = Manifests::new("default");
         read.read("test.yaml", manifests.as_bytes())?;
         read.apply_services(&mut request)?;
         read.apply_namespaces(&mut request);
+        deleted.iter().try_for_each(|name| request.delete_service("default", name))?;
         let arm = arm::Client::connect(&self.settings.config, self.options()).await?;
         self.sim.clear_calls();
         let preview = request.preview(&mut Azure::new(arm, self.settings.config.clone())).await;
@@ -202,7 +215,7 @@ impl Rig {
         writes.map(|call| resource(call.path)).collect()
     }
 
-    async fn run_services(&mut self) {
+    pub async fn run_services(&mut self) {
         let config = self.settings.config.clone();
         let arm = arm::Client::connect(&config, self.options()).await.unwrap();
         let ledger = &self.objects.ledgers.services;

@@ -9,7 +9,7 @@ use sim::{Effect, Fault};
 
 use crate::rig::{Rig, text};
 
-const INTERNAL: (&str, &str) = ("azure-load-balancer-internal", "true");
+pub const INTERNAL: (&str, &str) = ("azure-load-balancer-internal", "true");
 const WEB: &str =
     "apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec:\n  type: LoadBalancer\n";
 
@@ -25,7 +25,7 @@ pub fn service(name: &str, ports: &[u16], annotations: &[(&str, &str)]) -> Value
     })
 }
 
-async fn serving(services: &[Value]) -> Rig {
+pub async fn serving(services: &[Value]) -> Rig {
     let mut rig = Rig::new(json!({}));
     rig.set_services(services);
     rig.predict("the start").await;
@@ -39,7 +39,7 @@ fn losses(preview: &Preview) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_shows(preview: &Preview, expected: &[&str]) {
+pub fn assert_shows(preview: &Preview, expected: &[&str]) {
     let shown = text(preview);
     expected.iter().for_each(|part| assert!(shown.contains(part), "no {part:?} in\n{shown}"));
 }

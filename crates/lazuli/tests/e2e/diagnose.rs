@@ -3,6 +3,8 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use serde_json::{Value, json};
 use services_plan::annotation::PREFIX;
 use sim::cluster::network_id;
@@ -139,7 +141,8 @@ async fn they_answer_by_exit_code_write_nothing_and_print_no_control_character()
         (&json!("broken"), &json!(HOSTILE))
     );
 
-    expect(&world, &["doctor", "--role=reader"], 4, "default/bad: ").await?;
+    let output = expect(&world, &["doctor", "--role=reader"], 4, "default/bad: ").await?;
+    assert!(output.contains("1 Service reachable only in part"), "{output}");
     expect(&world, &["doctor"], 3, "Microsoft.Network/loadBalancers/write").await?;
     let reply = Effect::Reply {
         status: 400,
@@ -198,6 +201,71 @@ async fn doctor_goes_on_after_a_fault_and_prints_no_secret() -> Result<()> {
     outputs.push(expect(&world, &doctor, 3, "line 1, column").await?);
     assert!(outputs.iter().all(|output| !output.contains(SECRET)), "{outputs:#?}");
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn doctor_is_red_without_a_leader_and_while_the_brake_holds() -> Result<()> {
+    let (world, doctor) = (World::start().await?, ["doctor", "--role=reader"]);
+    world.api.apply_service(load_balancer("web", 80)).await?;
+    add_endpoint(&world, "web").await?;
+    let impatient = [&doctor[..], &["--grace-period=0s"]].concat();
+    eventually("the account's rights", async || {
+        expect(&world, &impatient, 3, "nobody has taken up 1 Service").await
+    })
+    .await?;
+    expect(&world, &[&impatient[..], &["-n", "other"]].concat(), 0, "0 problems").await?;
+
+    let flags = [
+        "--leader-elect=true",
+        "--controllers=*",
+        "--allocate-node-cidrs",
+        "--configure-cloud-routes",
+        "--cluster-cidr=10.244.0.0/16",
+    ];
+    let mut controller = world.start_controller(LAZULI, &flags).await?;
+    let healthy = eventually("a healthy cluster", async || {
+        expect(&world, &impatient, 0, "every pod range has its route").await
+    })
+    .await?;
+    assert!(
+        healthy.contains("ok         leader") && healthy.contains("skipped    attachments"),
+        "{healthy}"
+    );
+
+    let nodes = Api::<Node>::all(world.api.client());
+    nodes.delete_collection(&Default::default(), &Default::default()).await?;
+    eventually("the brake", async || {
+        let output = expect(&world, &doctor, 3, "it holds the pool entries of").await?;
+        ensure!(output.contains("it holds the routes of"), "{output}");
+        Ok(())
+    })
+    .await?;
+
+    controller.terminate()?;
+    controller.wait().await?;
+    let expired = async || expect(&world, &doctor, 3, "has not renewed the Lease").await.map(drop);
+    eventually("the Lease to run out", expired).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_service_is_named_as_for_kubectl() -> Result<()> {
+    let world = World::start().await?;
+    let shop = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
+    world.api.apply(shop).await?;
+    let mut service = load_balancer("web", 80);
+    service["metadata"]["namespace"] = json!("shop");
+    world.api.apply(service).await?;
+    for name in ["web", "svc/web", "shop/web"] {
+        let arguments = ["explain", name, "-n", "shop"];
+        eventually(name, async || expect(&world, &arguments, 4, "shop/web is pending").await)
+            .await?;
+    }
+    expect(&world, &["explain", "web"], 1, "there is no Service default/web").await?;
+    expect(&world, &["explain", "shop/web", "--namespace=other"], 1, "not in the namespace other")
+        .await?;
+    expect(&world, &["plan", "--delete=web", "-n", "shop"], 3, "shop/web is released")
+        .await
+        .map(drop)
 }
 
 #[test]

@@ -52,6 +52,7 @@ async fn serve_on_the_nodes_addresses(world: &World) -> Result<ServiceId> {
     web["metadata"]["annotations"] =
         json!({format!("{PREFIX}azure-disable-load-balancer-floating-ip"): "true"});
     let uid = world.api.apply_service(web).await?.uid().context("no UID")?;
+    diagnose::add_endpoint(world, "web").await?;
     world.api.wait_for_address("web").await?;
     ensure!(is_admitted(world, LEAVING_ADDRESS)?);
     Ok(ServiceId::from_uid(&uid))

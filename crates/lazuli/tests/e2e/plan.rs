@@ -157,6 +157,54 @@ async fn a_manifests_plan_writes_nothing_and_comes_true() -> Result<()> {
 }
 
 #[tokio::test]
+async fn fail_on_fails_only_for_the_lists_that_it_names() -> Result<()> {
+    let world = World::start().await?;
+    let mut restricted = load_balancer("web", 80);
+    restricted["spec"]["loadBalancerSourceRanges"] = json!(["203.0.113.0/24"]);
+    world.api.apply_service(restricted).await?;
+    let controller = world.start_controller(LAZULI, &[]).await?;
+    eventually("an empty plan", async || {
+        let ran = plan(&world, &[]).await?;
+        ensure!(ran.code == Some(0), "{ran:?}");
+        Ok(())
+    })
+    .await?;
+    drop(controller);
+
+    let open = format!("--filename={}", save(world.api.folder(), &load_balancer("web", 80))?);
+    let ran = plan(&world, &[&open, "--fail-on=closes,exposes", "-o", "json"]).await?;
+    assert!(ran.code == Some(5) && ran.err.contains("the list exposes is not empty"), "{ran:?}");
+    assert_eq!(
+        serde_json::from_str::<Value>(&ran.out)?["exposes"][0]["sources"],
+        json!(["Internet"])
+    );
+    for (change, lists, code) in [
+        (&*open, "closes,lost-addresses,destructive,warnings", 0),
+        ("--delete=web", "exposes", 0),
+        ("--delete=default/web", "closes", 5),
+        ("--delete=web", "lost-addresses", 5),
+        ("--delete=web", "destructive", 5),
+        ("--delete=typo", "closes", 1),
+    ] {
+        let ran = plan(&world, &[change, "--fail-on", lists]).await?;
+        assert_eq!(ran.code, Some(code), "{change} {lists}: {ran:?}");
+    }
+
+    // The group takes no write for now, so the lists are empty although the edit would open the Service.
+    world.sim.edit(&network_id("networkSecurityGroups/nsg"), |it| {
+        it["properties"]["provisioningState"] = json!("Updating")
+    });
+    assert_eq!(plan(&world, &[&open, "--fail-on=exposes"]).await?.code, Some(3));
+
+    let simulated = run(&mut command(&["--simulate", &open, "--fail-on=exposes"])).await?;
+    assert!(
+        simulated.code == Some(5) && simulated.out.contains("from the Internet\n"),
+        "{simulated:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_simulation_needs_nothing_and_fails_only_for_a_fault() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut manifest = load_balancer("web", 80);

@@ -100,7 +100,7 @@ impl Host {
         }
     }
 
-    pub(crate) fn is_uninitialised(&self) -> bool {
+    pub fn is_uninitialised(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == UNINITIALISED)
     }
 

@@ -29,7 +29,7 @@ pub use host::{Health, Host};
 pub use identity::{Address, Profile, Style};
 pub use memory::Memory;
 pub use metadata::{plan_from_metadata, plan_without_metadata};
-pub use plan::Plan;
+pub use plan::{Plan, ROUTE_FAILED};
 pub use planner::{Settings, plan};
 pub use ranges::RangeSettings;
 pub use round::Now;

@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::identity::Address;
 use crate::route_owners::OrphanedRoutes;
 
-pub(crate) const ROUTE_FAILED: &str = "FailedToCreateRoute";
+pub const ROUTE_FAILED: &str = "FailedToCreateRoute";
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -20,7 +20,7 @@ pub struct Plan {
     pub write: Option<Write>,
     pub reads: Reads,
     /// The Nodes that have no working route until `write` is confirmed.
-    pub(crate) unrouted: Vec<String>,
+    pub unrouted: Vec<String>,
     /// Whether `write` drops the route of a Node that is gone.
     pub(crate) makes_room: bool,
     /// The Nodes that have newly come to agree with ARM.

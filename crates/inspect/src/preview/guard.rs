@@ -1,0 +1,60 @@
+//! The security group of `azure.json` at one moment, with one answer for every packet.
+//!
+//! `explain` may answer "unknown". Two such answers cannot be compared, so what cannot be resolved matches nothing here.
+
+use std::net::IpAddr;
+
+use azure::model::SecurityGroup;
+
+use super::sources::{Sources, is_opaque};
+use crate::explain::addresses::Addresses;
+use crate::explain::security::{Filter, Packets};
+use crate::explain::tags::Tags;
+
+const ANY_PORT: [&str; 3] = ["*", "0-65535", "1-65535"];
+
+pub struct Guard {
+    filter: Filter,
+    tags: Tags,
+    /// Of each rule.
+    destinations: Vec<Addresses>,
+}
+
+impl Guard {
+    /// Without a group, Azure's default rules decide.
+    pub fn new(group: Option<&SecurityGroup>, sources: &Sources, tags: Tags) -> Self {
+        let (mut group, mut destinations) = (group.cloned().unwrap_or_default(), Vec::new());
+        group.properties.rules.edit().retain_mut(|rule| {
+            let it = &mut rule.properties;
+            it.set_sources(it.all_sources().flat_map(|it| sources.spell_out(it)).collect());
+            let known = it.all_destinations().filter(|it| !is_opaque(it, &tags));
+            it.set_destinations(known.map(String::from).collect());
+            it.destination_groups.edit().clear();
+            it.rest.remove("sourceApplicationSecurityGroups");
+            destinations.push(tags.members(it.all_destinations()).surely);
+            it.all_source_ports().any(|ports| ANY_PORT.contains(&ports))
+        });
+        Self { filter: Filter::new(&group, &tags), tags, destinations }
+    }
+
+    /// Those of `sources` whose packets get through.
+    pub fn admitted(
+        &self,
+        sources: &Addresses,
+        protocol: &str,
+        (destination, port): (IpAddr, u16),
+    ) -> Addresses {
+        self.filter.pass(&Packets { sources, tag: None, protocol, destination, port }).admitted
+    }
+
+    /// Whether all of a rule's `source` gets through.
+    pub fn admits(&self, source: &str, protocol: &str, to: (IpAddr, u16)) -> bool {
+        let all = self.tags.members([source].into_iter()).surely;
+        !all.is_empty() && self.admitted(&all, protocol, to) == all
+    }
+
+    /// Destinations that the same rules name get the same answers, so one can stand for a thousand.
+    pub fn rules_naming(&self, destination: IpAddr) -> Vec<bool> {
+        self.destinations.iter().map(|named| named.contains(destination)).collect()
+    }
+}
