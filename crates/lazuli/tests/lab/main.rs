@@ -2,6 +2,7 @@
 //!
 //! Those that are ignored take minutes, or need programs from elsewhere. `docs/lab.md` says how to run them.
 
+mod breakages;
 mod client;
 mod companions;
 mod explain;
