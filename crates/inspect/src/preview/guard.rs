@@ -7,23 +7,21 @@ use std::net::IpAddr;
 use azure::model::SecurityGroup;
 
 use super::sources::{Sources, is_opaque};
-use crate::explain::addresses::Addresses;
-use crate::explain::security::{Filter, Packets};
-use crate::explain::tags::Tags;
+use services_trace::addresses::Addresses;
+use services_trace::tags::Tags;
+use services_trace::{Filter, Packets};
 
 const ANY_PORT: [&str; 3] = ["*", "0-65535", "1-65535"];
 
 pub struct Guard {
     filter: Filter,
     tags: Tags,
-    /// Of each rule.
-    destinations: Vec<Addresses>,
 }
 
 impl Guard {
     /// Without a group, Azure's default rules decide.
     pub fn new(group: Option<&SecurityGroup>, sources: &Sources, tags: Tags) -> Self {
-        let (mut group, mut destinations) = (group.cloned().unwrap_or_default(), Vec::new());
+        let mut group = group.cloned().unwrap_or_default();
         group.properties.rules.edit().retain_mut(|rule| {
             let it = &mut rule.properties;
             it.set_sources(it.all_sources().flat_map(|it| sources.spell_out(it)).collect());
@@ -31,10 +29,9 @@ impl Guard {
             it.set_destinations(known.map(String::from).collect());
             it.destination_groups.edit().clear();
             it.rest.remove("sourceApplicationSecurityGroups");
-            destinations.push(tags.members(it.all_destinations()).surely);
             it.all_source_ports().any(|ports| ANY_PORT.contains(&ports))
         });
-        Self { filter: Filter::new(&group, &tags), tags, destinations }
+        Self { filter: Filter::new(&group, &tags), tags }
     }
 
     /// Those of `sources` whose packets get through.
@@ -54,7 +51,7 @@ impl Guard {
     }
 
     /// Destinations that the same rules name get the same answers, so one can stand for a thousand.
-    pub fn rules_naming(&self, destination: IpAddr) -> Vec<bool> {
-        self.destinations.iter().map(|named| named.contains(destination)).collect()
+    pub fn rules_naming(&self, destination: IpAddr) -> Vec<(usize, bool)> {
+        self.filter.rules_for(destination)
     }
 }

@@ -13,7 +13,7 @@ use super::facts::{CONNECTION, FRONTEND, MEMBERS, POOL, ROUTE, RULE, member_name
 use super::guard::Guard;
 use super::rehearsal::Rehearsal;
 use super::replica::Touch;
-use crate::explain::tags::INTERNET;
+use services_trace::tags::INTERNET;
 
 /// Sentences that go on from the resource's name.
 pub fn of(

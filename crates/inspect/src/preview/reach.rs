@@ -12,7 +12,7 @@ use super::facts::pools_of;
 use super::guard::Guard;
 use super::rehearsal::Rehearsal;
 use super::sources::Sources;
-use crate::explain::addresses::Addresses;
+use services_trace::addresses::Addresses;
 
 /// One port of one Service at one address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

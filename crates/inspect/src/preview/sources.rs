@@ -9,8 +9,8 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use reconcile::Family;
 use serde_json::Value;
 
-use crate::explain::addresses::{Addresses, range};
-use crate::explain::tags::{
+use services_trace::addresses::{Addresses, range};
+use services_trace::tags::{
     INTERNET, Members, PRIVATE, Tags, VIRTUAL_NETWORK, probe_source, public,
 };
 
@@ -44,7 +44,9 @@ impl Sources {
     /// The tags as the security group sees them. An address that is yet to be assigned is `inside` too.
     pub fn tags(&self, inside: impl Iterator<Item = IpAddr>) -> Tags {
         let all = self.virtual_network.or(&Addresses::of(inside.map(IpNet::from)));
-        Tags { virtual_network: Members::exactly(all) }
+        let mut tags = Tags::new(&Subnet::default(), None, None);
+        tags.virtual_network = Members::exactly(all);
+        tags
     }
 
     /// A rule's source with the stand-ins that it covers.

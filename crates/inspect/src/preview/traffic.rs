@@ -12,8 +12,8 @@ use super::guard::Guard;
 use super::reach::{Moment, Reach};
 use super::rehearsal::Rehearsal;
 use super::sources::Sources;
-use crate::explain::tags::{INTERNET, VIRTUAL_NETWORK};
 use crate::words::some_of;
+use services_trace::tags::{INTERNET, VIRTUAL_NETWORK};
 
 /// Packets from some sources to one port of a Service.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -135,6 +135,12 @@ fn follow_packets(rig: &Rig) -> (BTreeSet<Way>, BTreeMap<(String, String), bool>
     let (network, mut ways, mut addresses) = (checker(rig), BTreeSet::new(), BTreeMap::new());
     for frontend in &network.frontends {
         let destination = frontend.address;
+        for service in &rig.objects.services {
+            if testkit::addresses(service).contains(&destination.to_string()) {
+                let name = format!("default/{}", service.name_any());
+                addresses.insert((name, destination.to_string()), frontend.is_public);
+            }
+        }
         let ports = PORTS.into_iter().flat_map(|port| [("Tcp", port), ("Udp", port)]);
         for (protocol, port) in ports {
             for source in clients(frontend.is_public, destination.is_ipv6()) {
@@ -148,7 +154,6 @@ fn follow_packets(rig: &Rig) -> (BTreeSet<Way>, BTreeMap<(String, String), bool>
                     .unwrap();
                 let (name, spec) =
                     (format!("default/{}", service.name_any()), service.spec.as_ref().unwrap());
-                addresses.insert((name.clone(), destination.to_string()), frontend.is_public);
 
                 // The checker ends at the machine, where kube-proxy has its own conditions.
                 let protocol = protocol.to_uppercase();
