@@ -14,12 +14,11 @@ impl Cluster<'_> {
             Ok(all) => all.iter().filter(|it| it.spec.attacher == DRIVER),
             Err(unread) => return Check::Attachments.unread(unread, "list VolumeAttachments"),
         };
-        let stuck: Vec<_> = ours.clone().filter_map(|it| self.why_stuck(it)).collect();
+        let stuck: Vec<_> = ours.filter_map(|it| self.why_stuck(it)).collect();
         let text = format!("{} stuck", count(stuck.len(), "VolumeAttachment"));
         let remedy = "Go by the error. Without one, check that the disk controller and its csi-attacher run.";
         let finding = Check::Attachments.finds(Level::Problem, text, remedy).listing(stuck);
-        finding
-            .unwrap_or_else(|| Check::Attachments.ok(format!("none of {} is stuck", ours.count())))
+        finding.unwrap_or_else(|| Check::Attachments.ok("none is stuck"))
     }
 
     fn why_stuck(&self, attachment: &VolumeAttachment) -> Option<String> {

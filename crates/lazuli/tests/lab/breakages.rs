@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use sim::cluster::{SUBSCRIPTION, network_id};
 use testkit::chart::NAMESPACE;
 
+use crate::client::Client;
 use crate::rig::{Rig, eventually};
 
 const READY: &str = "LoadBalancerReady";
@@ -68,8 +69,12 @@ struct Cluster<'a> {
 impl Cluster<'_> {
     async fn foreign_deny_rule(&self) -> Result<()> {
         self.deny("Internet", "80").await?;
+        for address in self.rig.addresses("hello").await? {
+            Client::toward(address, Internet)?.ensure_dropped(&self.rig.lab, (address, 80)).await?;
+        }
         self.doctor_says("problem", "traffic", "rule audit at priority 100").await?;
         self.service_says("hello", REACHABLE, "SecurityRuleBlocks", "audit").await?;
+        self.metric_shows("lazuli_unreachable_services{", "SecurityRuleBlocks").await?;
         self.stop_denying().await
     }
 
@@ -179,9 +184,9 @@ impl Cluster<'_> {
         self.rig.reach("hello", Internet).await?;
         eventually("nothing to be raised", async || {
             let service = self.service("hello").await?;
-            for kind in [READY, REACHABLE] {
-                ensure!(condition(&service, kind)?["status"] == "True", "{service}");
-            }
+            let is_ready = condition(&service, READY)?["status"] == "True";
+            let is_blocked = condition(&service, REACHABLE).is_ok_and(|it| it["status"] == "False");
+            ensure!(is_ready && !is_blocked, "{service}");
             let metrics = self.scrape().await?;
             let alarms: Vec<_> = ALARMS.iter().flat_map(|name| raised(&metrics, name)).collect();
             ensure!(alarms.is_empty() && raised(&metrics, LEADING).count() == 1, "{alarms:?}");
