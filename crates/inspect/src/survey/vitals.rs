@@ -13,10 +13,9 @@ use super::Objects;
 use super::objects::list;
 use crate::terminal::causes;
 
-/// A standby takes a free Lease within its retry period, and an expired one within its duration.
-const USUAL_DURATION: Duration = Duration::from_secs(15);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const POLL_PERIOD: Duration = Duration::from_secs(1);
+/// How long a Lease is watched for a renewal. It is also the usual duration of one.
+const WAIT: Duration = Duration::from_secs(15);
+const POLL_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub struct Vitals {
@@ -78,30 +77,32 @@ impl From<anyhow::Error> for Unread {
     }
 }
 
-/// A Lease that looks abandoned is watched for a while: the lead may be changing hands, or a clock may be wrong.
+/// Only a renewal proves a leader: a Lease outlasts its holder, the lead may be changing hands, and clocks differ.
 async fn watch_election(leases: &Api<Lease>, name: &str) -> anyhow::Result<Election> {
     let read =
         async || anyhow::Ok(leases.get_opt(name).await?.map(|it| it.spec.unwrap_or_default()));
-    let Some(first) = read().await? else { return Ok(Election::NeverHeld) };
-    let election = Election::of(&first, Timestamp::now());
-    let deadline = Instant::now() + duration_of(&first).min(LONGEST_WAIT);
-    while !matches!(election, Election::Held { .. }) && Instant::now() < deadline {
+    let Some(mut last) = read().await? else { return Ok(Election::NeverHeld) };
+    let deadline = Instant::now() + WAIT;
+    while Instant::now() < deadline {
         sleep(POLL_PERIOD).await;
-        let changed = read().await?.filter(|next| *next != first);
-        if let Some(holder) = changed.as_ref().and_then(holder_of) {
-            return Ok(Election::Held { holder });
+        let next = read().await?.unwrap_or_default();
+        match holder_of(&next).filter(|_| next != last) {
+            Some(holder) => return Ok(Election::Held { holder }),
+            None => last = next,
         }
     }
-    Ok(election)
+    Ok(Election::unrenewed(&last, Timestamp::now()))
 }
 
 impl Election {
-    fn of(lease: &LeaseSpec, now: Timestamp) -> Self {
+    /// A Lease that lasts longer than it was watched is judged by the clock.
+    fn unrenewed(lease: &LeaseSpec, now: Timestamp) -> Self {
         let Some(holder) = holder_of(lease) else { return Self::Free };
         let renewed = lease.renew_time.as_ref().map(|time| time.0);
-        // A time in the future proves no more than an old one.
-        match renewed.is_some_and(|it| now.duration_since(it).unsigned_abs() <= duration_of(lease))
-        {
+        let seconds = lease.lease_duration_seconds.and_then(|it| it.try_into().ok());
+        let lasts = Duration::from_secs(seconds.unwrap_or_default());
+        let age = renewed.map(|time| now.duration_since(time).unsigned_abs());
+        match lasts > WAIT && age.is_some_and(|age| age <= lasts) {
             true => Self::Held { holder },
             false => Self::Expired { holder, renewed },
         }
@@ -112,8 +113,25 @@ fn holder_of(lease: &LeaseSpec) -> Option<String> {
     lease.holder_identity.clone().filter(|holder| !holder.is_empty())
 }
 
-/// Upstream's leader leaves one second here when it steps down.
-fn duration_of(lease: &LeaseSpec) -> Duration {
-    let seconds = lease.lease_duration_seconds.and_then(|it| it.try_into().ok());
-    seconds.map_or(USUAL_DURATION, Duration::from_secs).max(USUAL_DURATION)
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn without_a_renewal_only_a_long_lease_can_still_be_held() {
+        let judge = |holder: &str, seconds: i32| {
+            let lease = json!({
+                "holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": "2030-01-01T00:00:00.000000Z",
+            });
+            Election::unrenewed(
+                &from_value(lease).unwrap(),
+                "2030-01-01T00:01:00Z".parse().unwrap(),
+            )
+        };
+        assert_eq!(judge("a", 137), Election::Held { holder: "a".into() });
+        assert_eq!(judge("", 137), Election::Free);
+        assert!([-1, 15, 59].iter().all(|it| matches!(judge("a", *it), Election::Expired { .. })));
+    }
 }

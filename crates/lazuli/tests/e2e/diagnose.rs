@@ -243,8 +243,7 @@ async fn doctor_is_red_without_a_leader_and_while_the_brake_holds() -> Result<()
 
     controller.terminate()?;
     controller.wait().await?;
-    let expired = async || expect(&world, &doctor, 3, "has not renewed the Lease").await.map(drop);
-    eventually("the Lease to run out", expired).await
+    expect(&world, &doctor, 3, "has not renewed the Lease").await.map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]
