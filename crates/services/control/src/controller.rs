@@ -34,6 +34,7 @@ struct Controller {
     locker: Locker,
     namespaces: Namespaces,
     orphans: Orphans,
+    events: Events,
     reachability: Reachability,
     metrics: Metrics,
     /// The latest plan, which is current unless `is_outdated`.
@@ -64,11 +65,12 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
     let mut it = Controller {
         reconciler: Reconciler::new(settings, context.arm.clone(), policy, &records),
         ledger,
-        intake: Intake::default(),
-        reporter: Reporter::new(accounts.services.clone(), events, context.metrics.clone()),
+        intake: Intake::new(&context.config),
+        reporter: Reporter::new(accounts.services.clone(), events.clone(), context.metrics.clone()),
         locker: Locker::new(accounts.provider.clone()),
         namespaces: Namespaces::new(accounts.provider.clone()),
         orphans: Orphans::default(),
+        events,
         reachability: Reachability::new(context.config.clone()),
         metrics: context.metrics.clone(),
         plan: Plan::default(),
@@ -144,7 +146,13 @@ impl Controller {
         self.reporter.report(reconciler.cluster(), plan, reachability, node_reference);
     }
 
-    fn note_hosts(&mut self, WriteResult { effect, result, .. }: &WriteResult) {
+    fn note_hosts(&mut self, WriteResult { resource, effect, result, .. }: &WriteResult) {
+        for (name, is_down) in effect.drained.iter().filter(|_| result.is_ok()) {
+            let (reason, what) =
+                if *is_down { ("Drained", "no new") } else { ("Undrained", "new") };
+            let message = format!("Load balancer {} sends it {what} connections", resource.name());
+            self.intake.node_reference(name).inspect(|it| self.events.normal(it, reason, &message));
+        }
         match result {
             _ if effect.nodes.is_empty() => {}
             Err(_) => self.metrics.failed(UPDATE),
@@ -158,6 +166,7 @@ impl Controller {
     }
 
     async fn round(&mut self) {
+        self.reconciler.set_lacks_ledger(self.ledger.is_forbidden());
         let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan_apart());
         let wants_writes = !(ready.is_empty() && plan.writes.is_empty());
         if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {
