@@ -241,8 +241,7 @@ async fn doctor_is_red_without_a_leader_and_while_the_brake_holds() -> Result<()
     })
     .await?;
 
-    controller.terminate()?;
-    controller.wait().await?;
+    controller.kill()?;
     expect(&world, &doctor, 3, "has not renewed the Lease").await.map(drop)
 }
 
