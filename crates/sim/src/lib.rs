@@ -20,6 +20,7 @@ mod id;
 mod imds;
 mod index;
 mod json;
+mod locks;
 mod login;
 mod migration;
 mod operations;
@@ -38,6 +39,7 @@ mod skus;
 mod store;
 mod throttle;
 mod types;
+mod usages;
 mod writes;
 
 use std::net::{Ipv4Addr, SocketAddr};

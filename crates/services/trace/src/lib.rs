@@ -22,5 +22,5 @@ pub use clients::Clients;
 pub use network::{Backend, Front, Network, ROUTE_TABLE, SECURITY_GROUP, linked};
 pub use path::{Forwarding, REPAIR, Tracer};
 pub use reachability::{Unreachable, reachability};
-pub use security::{Considered, Match};
+pub use security::{Considered, Filter, Match, Packets};
 pub use step::{Cause, Path, Stage, Step, Verdict};
