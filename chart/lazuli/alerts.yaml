@@ -59,7 +59,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} Services are refused"
-          description: Each has a Warning Event with the cause, and keeps what it had.
+          description: Each has a Warning Event with the cause, and goes on as last applied, within its present restrictions.
       - alert: LazuliServicesWaiting
         expr: max(lazuli_services{outcome="waiting"}) > 0
         for: 30m

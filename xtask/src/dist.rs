@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 /// With the README go the pages and files that it links to.
-const FILES: [&str; 2] = ["LICENSE", "README.md"];
+const FILES: [&str; 3] = ["CHANGELOG.md", "LICENSE", "README.md"];
 const FOLDERS: [&str; 4] = ["chart", "docs", "examples", "roles"];
 /// Each shell, and the name under which it looks for the script.
 const COMPLETIONS: [(&str, &str); 3] =

@@ -46,10 +46,10 @@ pub struct Flags {
     /// Taint the Node and evict its pods before a scheduled event
     #[arg(long)]
     evict_on_scheduled_event: bool,
-    /// Let an event that names only this machine start early, once the Node is drained
+    /// Let an event that names only this machine start early, after --approval-delay and any eviction
     #[arg(long)]
     approve_scheduled_events: bool,
-    /// How long connections have to end before that approval
+    /// How long the controller has to drain the Node before that. The drain itself is not checked
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
     approval_delay: Duration,
 

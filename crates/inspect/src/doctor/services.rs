@@ -15,6 +15,8 @@ enum Trouble {
     /// Only the controller knows of it, since it takes a write to find out.
     Failing,
     Stuck,
+    /// It is refused, and has never had an address.
+    Unserved,
     Refused,
     Drifted,
 }
@@ -28,6 +30,12 @@ impl Cluster<'_> {
             let found = match plan.services.get(&service.id).map(|report| &report.outcome) {
                 // A failed read is reported once, not for each Service.
                 Some(Outcome::Refused(why)) if unread.contains(why) => None,
+                Some(Outcome::Refused(why))
+                    if service.reported.is_empty()
+                        && self.is_overdue(object.metadata.creation_timestamp.as_ref()) =>
+                {
+                    Some((Trouble::Unserved, why.to_string()))
+                }
                 Some(Outcome::Refused(why)) => Some((Trouble::Refused, why.to_string())),
                 outcome => self.reported_trouble(object, &service, outcome),
             };
@@ -60,6 +68,17 @@ impl Cluster<'_> {
             None if service.reported.is_empty() && !service.is_leaving => {
                 object.metadata.creation_timestamp.as_ref()
             }
+            None if service.has_unapplied_edit()
+                && matches!(outcome, Some(Outcome::Waiting(_))) =>
+            {
+                object
+                    .metadata
+                    .managed_fields
+                    .iter()
+                    .flatten()
+                    .filter_map(|it| it.time.as_ref())
+                    .max()
+            }
             None => None,
         };
         let why = match outcome {
@@ -84,6 +103,11 @@ impl Trouble {
                 Level::Problem,
                 format!("the work on {many} is overdue"),
                 "Read the leader's log. lazuli plan shows what is left to do.",
+            ),
+            Self::Unserved => (
+                Level::Problem,
+                format!("Lazuli refuses {many} without an address"),
+                "Correct what each names.",
             ),
             Self::Refused => {
                 (Level::Warning, format!("Lazuli refuses {many}"), "Correct what each names.")

@@ -63,7 +63,7 @@ impl<'a> Asked<'a> {
     }
 
     /// What it asks for now, whether or not that is refused.
-    pub fn listening(&self) -> Listening {
+    pub fn listening(&self, config: &azure::Config) -> Listening {
         let ports = self.ports().iter();
         let ports: Vec<_> =
             ports.filter_map(|it| Some((protocol(it), it.port.try_into().ok()?))).collect();
@@ -73,24 +73,10 @@ impl<'a> Asked<'a> {
             addresses: self.addresses(),
             ports_without_rule: ports.iter().map(|it| it.1).filter(has_no_rule).collect(),
             ports,
-            sources: self.sources(),
+            sources: services_plan::Service::parse(self.service, config)
+                .and_then(|it| it.sources()),
             has_own_rules: self.is_on("azure-disable-load-balancer-nsg-rule"),
         }
-    }
-
-    /// The valid ranges and the tags that it names; `None` if it names nothing.
-    fn sources(&self) -> Option<Vec<Name>> {
-        let listed = |name| {
-            let entries = self.annotation(name).into_iter().flat_map(|list| list.split(','));
-            entries.map(str::trim).filter(|entry| !entry.is_empty())
-        };
-        let annotated =
-            listed("azure-allowed-ip-ranges").chain(listed("load-balancer-source-ranges"));
-        let ranges: Vec<_> = self.spec_ranges().chain(annotated).collect();
-        let tags: Vec<_> = listed("azure-allowed-service-tags").collect();
-        let valid = ranges.iter().filter(|it| range(it).is_some());
-        let sources = valid.chain(&tags).map(|it| Name::from(*it));
-        (!ranges.is_empty() || !tags.is_empty()).then(|| sources.collect())
     }
 
     pub fn proxy_admits(&self) -> Option<Addresses> {

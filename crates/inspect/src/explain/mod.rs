@@ -90,7 +90,8 @@ pub fn explain(facts: &Facts<'_>) -> Explanation {
 
     let is_pending = asked.addresses().is_empty();
     let (mut paths, mut notes) = (Vec::new(), standing::notes(facts, asked));
-    let (listening, network) = (&asked.listening(), &facts.network.indexed(facts.nodes));
+    let (listening, network) =
+        (&asked.listening(facts.config), &facts.network.indexed(facts.nodes));
     let mut families = asked.families();
     families.retain(|family| from.is_none_or(|from| Family::of(from) == *family));
     families.retain(|family| !is_pending || network.front_of(listening, *family).is_some());

@@ -36,9 +36,9 @@ impl Network {
         let ips = frontends.filter_map(|it| it.properties.public_ip.as_ref());
         network.public_ips =
             reader.lists(ips.map(|it| Scope::PublicIps(it.id.group())).collect()).await;
-        network.interfaces = reader.lists(nic_lists(&network.pools(&asked), nodes)).await;
+        network.interfaces = reader.lists(nic_lists(&network.pools(&asked, config), nodes)).await;
 
-        let backends = network.members(&network.pools(&asked), nodes);
+        let backends = network.members(&network.pools(&asked, config), nodes);
         let places: BTreeSet<_> = backends.into_iter().filter_map(|it| Some(it.seat?.0)).collect();
         network.subnets = reader.each(places.iter().map(|it| it.subnet.clone()).collect()).await;
         let attached = |field| -> BTreeSet<_> {
@@ -54,10 +54,10 @@ impl Network {
         Ok(network)
     }
 
-    fn pools(&self, asked: &Asked<'_>) -> Vec<&Pool> {
+    fn pools(&self, asked: &Asked<'_>, config: &Config) -> Vec<&Pool> {
         let public_ip = |id: &_| self.public_ips.get(id);
         let network = services_trace::Network::new(&self.balancers, public_ip, |_| Vec::new());
-        let service = asked.listening();
+        let service = asked.listening(config);
         let fronts = Family::BOTH.into_iter().filter_map(|it| network.front_of(&service, it));
         fronts.flat_map(|front| front.balancer.properties.pools.iter()).collect()
     }

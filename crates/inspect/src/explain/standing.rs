@@ -45,7 +45,7 @@ pub fn notes(facts: &Facts<'_>, asked: &Asked<'_>) -> Vec<Note> {
         Some(Outcome::Refused(why)) if !is_pending => {
             notes.push(Note::new(
                 "refused",
-                format!("The Service keeps what it had, since it is refused: {why}"),
+                format!("The Service goes on as last applied, within its present restrictions, since it is refused: {why}"),
             ));
         }
         Some(Outcome::Waiting(what)) if !is_pending => {

@@ -95,11 +95,19 @@ fn admitted(
         .annotations()
         .get(LAST_APPLIED)
         .and_then(|it| serde_json::from_str::<Service>(it).ok());
-    let last = last.as_ref();
+    // These deployers leave kubectl's record behind, and remove what their manifest lacks.
+    let is_taken_over = live.managed_fields().iter().any(|it| {
+        matches!(it.manager.as_deref(), Some("helm" | "kubectl-replace"))
+            || (it.operation.as_deref() == Some("Apply") && it.subresource.is_none())
+    });
+    let last = last.as_ref().filter(|_| !is_taken_over);
     merge(live.labels_mut(), manifest.labels(), last.map(ResourceExt::labels));
     merge(live.annotations_mut(), manifest.annotations(), last.map(ResourceExt::annotations));
     let (mut spec, old) =
         (manifest.spec.clone().unwrap_or_default(), live.spec.take().unwrap_or_default());
+    if let Some(last) = last {
+        spec = with_others_fields(spec, &old, &last.spec.clone().unwrap_or_default())?;
+    }
     if spec.type_.as_deref() == Some("LoadBalancer") {
         let keeps_class =
             old.type_ != spec.type_ || old.load_balancer_class == spec.load_balancer_class;
@@ -117,6 +125,27 @@ fn admitted(
 fn merge(live: &mut Labels, manifest: &Labels, last: Option<&Labels>) {
     live.retain(|key, _| last.is_some_and(|last| !last.contains_key(key)));
     live.extend(manifest.clone());
+}
+
+/// kubectl also leaves the fields and ports of the spec that no manifest of its own has had.
+fn with_others_fields(
+    mut spec: ServiceSpec,
+    live: &ServiceSpec,
+    last: &ServiceSpec,
+) -> Result<ServiceSpec> {
+    let has = |spec: &ServiceSpec, port: &ServicePort| {
+        spec.ports.iter().flatten().any(|it| it.port == port.port)
+    };
+    let others = live.ports.iter().flatten().filter(|it| !has(last, it) && !has(&spec, it));
+    let others = Vec::from_iter(others.cloned());
+    spec.ports.get_or_insert_default().extend(others);
+    let (mut merged, live, last) = (json!(spec), json!(live), json!(last));
+    for (field, value) in live.as_object().into_iter().flatten() {
+        if merged[field].is_null() && last[field].is_null() {
+            merged[field] = value.clone();
+        }
+    }
+    Ok(serde_json::from_value(merged)?)
 }
 
 fn set_families(spec: &mut ServiceSpec, old: &ServiceSpec, cluster: &[String]) {

@@ -9,6 +9,7 @@ mod facts;
 mod guard;
 mod hosts;
 mod imagined;
+mod links;
 mod loss;
 mod reach;
 mod rehearsal;

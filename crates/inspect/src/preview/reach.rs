@@ -65,7 +65,7 @@ impl Proxy {
 }
 
 impl<'a> Moment<'a> {
-    fn all<T: Model + 'a>(&self) -> impl Iterator<Item = &'a T> {
+    pub fn all<T: Model + 'a>(&self) -> impl Iterator<Item = &'a T> {
         self.resources.values().filter_map(|it| T::within(it))
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use services_plan::Outcome;
 
 use super::guard::Guard;
+use super::links;
 use super::reach::{Moment, Reach};
 use super::rehearsal::Rehearsal;
 use super::sources::Sources;
@@ -25,7 +26,7 @@ pub struct Flow {
     pub public: bool,
     pub protocol: String,
     pub port: u16,
-    /// Ranges and service tags.
+    /// Ranges and service tags, or who may use a private link service.
     pub sources: Vec<String>,
     /// The parts of `sources` for which nothing changes.
     pub except: Vec<String>,
@@ -65,8 +66,16 @@ impl Traffic {
         let sources = Sources::new(rehearsal.virtual_network.as_ref(), groups);
         let [before, after] = [&start, &end].map(|it| it.reach(rehearsal, &sources));
         Self {
-            exposes: only_in(&after, &before, &sources, rehearsal),
-            closes: only_in(&before, &after, &sources, rehearsal),
+            exposes: [
+                only_in(&after, &before, &sources, rehearsal),
+                links::only_in([&end, &start], &after, rehearsal),
+            ]
+            .concat(),
+            closes: [
+                only_in(&before, &after, &sources, rehearsal),
+                links::only_in([&start, &end], &before, rehearsal),
+            ]
+            .concat(),
             lost_addresses: lost_addresses([&before, &after], &end.addresses(), rehearsal),
             guard: after.guard,
         }

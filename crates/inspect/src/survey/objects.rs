@@ -163,7 +163,12 @@ where
         let page = api.list(&params).await;
         let page = page.with_context(|| format!("cannot list {}s", K::kind(&())))?;
         for mut object in page.items {
-            object.meta_mut().managed_fields = None;
+            object
+                .meta_mut()
+                .managed_fields
+                .iter_mut()
+                .flatten()
+                .for_each(|it| it.fields_v1 = None);
             slim(&mut object);
             all.push(object);
         }

@@ -257,3 +257,39 @@ async fn locks_and_quotas_are_checked_by_an_identity_that_may_list_them() {
     assert_eq!(Vec::from_iter(skipped), [Check::Credential, Check::Locks, Check::Quotas]);
     assert_eq!(json!(diagnosis)["level"], "ok");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_a_slip_has_closed_is_a_problem() {
+    for ranges in ["203.0.113.0/24;198.51.100.0/24", "203.0.113.7/24"] {
+        let mut rig = Rig::new();
+        rig.add("web", &[(RANGES, ranges)], json!({}));
+        rig.serve().await;
+        rig.finds(&[(Check::Traffic, Problem, "none of the Service's sources is valid")]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_are_an_edit_that_nobody_applies_and_a_refusal_that_leaves_no_address() {
+    let mut rig = serving().await;
+    let web = &mut rig.objects.services[0];
+    web.spec.as_mut().unwrap().session_affinity = Some("ClientIP".into());
+    let applied = json!([{
+        "type": "LoadBalancerSettingsApplied", "status": "True", "reason": "Applied", "message": "Azure confirmed the settings with the digest 0123456789abcdef",
+        "lastTransitionTime": LONG_AGO,
+    }]);
+    web.status.get_or_insert_default().conditions = from_value(applied).unwrap();
+    for (at, expected) in [(LATELY, &[][..]), (LONG_AGO, &[(Check::Services, Problem, "overdue")])]
+    {
+        rig.objects.services[0].metadata.managed_fields =
+            from_value(json!([{"time": at}])).unwrap();
+        rig.finds(expected).await;
+    }
+
+    let mut rig = serving().await;
+    rig.add("pinned", &[("azure-pip-name", "absent")], json!({}));
+    rig.serve().await;
+    for (at, level) in [(LATELY, Warning), (LONG_AGO, Problem)] {
+        rig.objects.services.last_mut().unwrap().metadata.creation_timestamp = Some(time(at));
+        rig.finds(&[(Check::Services, level, "refuses 1 Service")]).await;
+    }
+}

@@ -108,3 +108,33 @@ async fn a_large_plan_opens_with_a_summary_and_a_small_one_does_not() {
     );
     assert_eq!(details.matches("from the Internet").count(), 12);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_private_link_service_exposes_to_whoever_may_use_it() {
+    let link = ("azure-pls-create", "true");
+    let [plain, linked] = [&[INTERNAL][..], &[INTERNAL, link]].map(|it| service("db", &[80], it));
+    let wide = service("db", &[80], &[INTERNAL, link, ("azure-pls-visibility", "*")]);
+    let preview = preview_of(&serving(&[plain]).await, linked.clone()).await;
+    assert_eq!(sources(&preview.exposes), ["PrivateLink but "]);
+    let preview = preview_of(&serving(&[linked]).await, wide).await;
+    assert_eq!(sources(&preview.exposes), ["PrivateLink.Visible.* but "]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_stays_of_the_live_service_depends_on_who_deploys_it() {
+    let applied = json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
+    let mut live = service("web", &[80], &[(RANGES, "203.0.113.0/24")]);
+    live["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] =
+        applied.to_string().into();
+    let mut manifest = service("web", &[22, 80], &[]);
+    manifest["spec"]["type"] = Value::Null;
+    let preview = preview_of(&serving(&[live.clone()]).await, manifest).await;
+    assert_eq!(
+        (sources(&preview.exposes), preview.exposes[0].port),
+        (vec!["203.0.113.0/24 but ".into()], 22)
+    );
+
+    live["metadata"]["managedFields"] = json!([{"manager": "helm", "operation": "Update"}]);
+    let preview = preview_of(&serving(&[live]).await, service("web", &[80], &[])).await;
+    assert_eq!(sources(&preview.exposes), ["Internet but 203.0.113.0/24"]);
+}

@@ -128,6 +128,32 @@ async fn an_event_drains_its_own_node_until_it_ends_and_nothing_more_by_default(
 }
 
 #[tokio::test]
+async fn no_node_is_drained_before_the_ledger_can_say_so() -> Result<()> {
+    let world = World::start().await?;
+    let rules = |leases: &[&str]| {
+        json!([
+            {"apiGroups": [""], "resources": ["*"], "verbs": ["*"]},
+            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["*"], "resourceNames": leases},
+        ])
+    };
+    world.api.grant("kube-system", "fickle", rules(&[])).await?;
+    let mut launch = world.launch(LAZULI);
+    launch.kubeconfig = world.api.service_account_kubeconfig("kube-system", "fickle").await?;
+    let _controller = launch.start().await?;
+    world.api.apply_service(load_balancer("web", 80)).await?;
+    world.api.wait_for_address("web").await?;
+    wait_for_down(&world, [false; 3]).await?;
+
+    world.api.grant("kube-system", "fickle", rules(&["aks-managed-resource-locker"])).await?;
+    let _agent = agent(&world, &[], &[]).await?;
+    schedule(&world, "Reboot", &["pool_1"], None);
+    wait_for_node_event(&world, "NotDrained").await?;
+    assert!(world.writes().iter().all(|it| !it.path.contains("/backendAddressPools/")));
+    world.api.grant("kube-system", "fickle", rules(&[])).await?;
+    wait_for_down(&world, [false, true, false]).await
+}
+
+#[tokio::test]
 async fn if_asked_it_evicts_pods_and_then_approves_only_its_own_event() -> Result<()> {
     let world = World::start().await?;
     world.api.service_account_token("default", "default").await?;

@@ -16,6 +16,8 @@ use crate::rig::{Rig, eventually, program};
 use crate::scaling::{AUTOSCALER, start_autoscaler};
 
 const NODES: [&str; 3] = ["pool000000", "pool000001", "pool000002"];
+/// The pods of `hello` and `local` are a DaemonSet's, which nothing evicts. Only `local` has the policy `Local`.
+const SERVICES: [&str; 3] = ["local", "cluster", "hello"];
 const KEEP: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// A spot machine's notice. A reboot's is 15 minutes, which would show nothing more.
 const NOTICE: Duration = Duration::from_secs(30);
@@ -23,12 +25,13 @@ const NOTICE: Duration = Duration::from_secs(30);
 const AFTERMATH: Duration = Duration::from_secs(30);
 const NEW_EVERY: Duration = Duration::from_millis(250);
 /// Every fourth connection is open for this long before it asks.
-const LONG: Duration = Duration::from_secs(10);
+const LONG: Duration = Duration::from_secs(20);
 const REPLY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 struct Tally {
     opened: usize,
+    service: &'static str,
     /// The first packet got no answer, or a reset.
     refused: usize,
     /// The connection stood, and gave no reply.
@@ -39,7 +42,8 @@ struct Tally {
 #[ignore = "it needs cluster-autoscaler"]
 async fn with_draining_no_connection_fails() -> Result<()> {
     let tallies = three_departures("node.scheduledEvents.evictPods=true").await?;
-    ensure!(tallies.iter().all(|it| it.refused + it.broken == 0 && it.opened > 100), "{tallies:?}");
+    let mut covered = tallies.iter().filter(|it| it.service != "hello");
+    ensure!(covered.all(|it| it.refused + it.broken == 0 && it.opened > 100), "{tallies:?}");
     Ok(())
 }
 
@@ -129,7 +133,7 @@ async fn deploy(rig: &Rig) -> Result<()> {
         (serde_json::from_str::<serde_json::Value>(&daemons)?, json!({"app": "web"}));
     spec["terminationGracePeriodSeconds"] = json!(LONG.as_secs() + 5);
     spec["topologySpreadConstraints"] = json!([{
-        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
         "nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": labels},
     }]);
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
@@ -142,7 +146,7 @@ async fn deploy(rig: &Rig) -> Result<()> {
     rig.kubectl("rollout status deployment/web --timeout=7m").await.map(drop)
 }
 
-/// Returns a tally for each of the two Services, from while `departure` ran.
+/// Returns a tally for each Service, from while `departure` ran.
 async fn under_load(
     rig: &Rig,
     name: &str,
@@ -150,16 +154,16 @@ async fn under_load(
     departure: impl Future<Output = Result<()>>,
 ) -> Result<Vec<Tally>> {
     deploy(rig).await?;
-    let (services, mut addresses) = (["local", "cluster"], Vec::new());
+    let (services, mut addresses) = (SERVICES, Vec::new());
     for service in services {
         wait_for_replies(rig, service, node).await?;
         wait_for_replies(rig, service, NODES[0]).await?;
         addresses.push(rig.addresses(service).await?[0]);
     }
-    let mut tallies = [Tally::default(), Tally::default()];
+    let mut tallies = services.map(|service| Tally { service, ..Tally::default() });
     let (mut departure, mut ticks, mut open) =
         (std::pin::pin!(departure), interval(NEW_EVERY), FuturesUnordered::new());
-    let mut is_over = false;
+    let (mut is_over, started) = (false, std::time::Instant::now());
     while !(is_over && open.is_empty()) {
         tokio::select! {
             ended = &mut departure, if !is_over => is_over = ended.map(|()| true)?,
@@ -168,21 +172,29 @@ async fn under_load(
                 let idle = if tallies[at].opened.is_multiple_of(4) { LONG } else { Duration::ZERO };
                 open.push(async move { (at, converse(rig, address, idle).await) });
             },
-            Some((at, outcome)) = open.next() => match outcome {
-                Ok(true) => {}
-                Ok(false) => tallies[at].broken += 1,
-                Err(_) => tallies[at].refused += 1,
-            },
+            Some((at, outcome)) = open.next() => {
+                let (count, error) = match outcome {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) => (&mut tallies[at].broken, error),
+                    Err(error) => (&mut tallies[at].refused, error),
+                };
+                *count += 1;
+                eprintln!("{name}, {} after {:.1?}: {error:#}", services[at], started.elapsed());
+            }
         }
     }
-    services.iter().zip(&tallies).for_each(|(service, it)| println!("{name}, {service}: {it:?}"));
+    tallies.iter().for_each(|it| println!("{name}: {it:?}"));
     Ok(tallies.into())
 }
 
 /// Fails if no connection comes about, and else tells whether a pod replied.
-async fn converse(rig: &Rig, address: IpAddr, idle: Duration) -> Result<bool> {
+async fn converse(rig: &Rig, address: IpAddr, idle: Duration) -> Result<Result<()>> {
     let stream = Client::toward(address, Internet)?.connect(&rig.lab, (address, 80).into()).await?;
     let stream = stream.context("no answer")?;
     sleep(idle).await;
-    Ok(matches!(tokio::time::timeout(REPLY, ask(stream)).await, Ok(Ok(_))))
+    let reply = tokio::time::timeout(REPLY, ask(stream)).await;
+    Ok(reply
+        .unwrap_or_else(|late| Err(late.into()))
+        .map(drop)
+        .with_context(|| format!("idle for {idle:?}")))
 }

@@ -179,10 +179,10 @@ impl Queue {
                         backoff(SECOND, failures, MINUTE)
                             .max(error.retry_after().unwrap_or_default().min(LONGEST)),
                         why,
-                        // A write with other Services in it is the search for a culprit.
+                        // A write with other Services in it is the search for a culprit, and a drain holds up no other.
                         may_have_culprit(error)
                             && error.retry_after().is_none()
-                            && !effect.services.is_empty(),
+                            && (effect.is_urgent || !effect.services.is_empty()),
                     ),
                 }
             }

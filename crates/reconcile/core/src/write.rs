@@ -50,6 +50,8 @@ pub struct Effect {
     pub nodes: Vec<String>,
     /// The Nodes whose admin state it changes, each with whether to `Down`.
     pub drained: BTreeMap<String, bool>,
+    /// The keys that the ledger gains only if it is sent.
+    pub records: Vec<String>,
     /// It goes ahead of other writes to its resource, and of all that wait for the budget.
     pub is_urgent: bool,
     /// The backend pools that gain a member, and those that lose one.
@@ -76,6 +78,7 @@ impl Write {
                 awaited_by: BTreeSet::new(),
                 nodes: Vec::new(),
                 drained: BTreeMap::new(),
+                records: Vec::new(),
                 is_urgent: false,
                 joined_pools: BTreeSet::new(),
                 left_pools: BTreeSet::new(),

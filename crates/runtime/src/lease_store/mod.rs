@@ -50,7 +50,6 @@ pub struct LeaseStore {
     /// Holds back every shard, after a save in which none could be written.
     pause: Pause,
     has_warned: bool,
-    is_forbidden: bool,
 }
 
 #[derive(Default)]
@@ -68,14 +67,7 @@ impl LeaseStore {
     pub fn on(api: Api<Lease>, prefix: &str, shards: usize) -> Self {
         let shard = |number| (Shard::new(format!("{prefix}-{number}")), Pause::default());
         let shards = (0..shards.max(1)).map(shard).collect();
-        Self {
-            api,
-            prefix: prefix.into(),
-            shards,
-            pause: Pause::default(),
-            has_warned: false,
-            is_forbidden: false,
-        }
+        Self { api, prefix: prefix.into(), shards, pause: Pause::default(), has_warned: false }
     }
 
     /// The entries of the shards that can be read. A missing Lease is an empty shard.
@@ -87,7 +79,6 @@ impl LeaseStore {
             tries += 1;
             // A slow moment of the API server must not cost what the brake holds.
             if tries == TRIES_TO_LOAD || failure.is_forbidden() {
-                self.is_forbidden = failure.is_forbidden();
                 self.warn_once("read", &failure);
                 return entries;
             }
@@ -123,7 +114,6 @@ impl LeaseStore {
         }
         self.pause
             .note(results.iter().any(|it| it.as_ref().err().is_none_or(Failure::is_about_content)));
-        self.is_forbidden = results.iter().any(|it| it.as_ref().is_err_and(Failure::is_forbidden));
         if let Some(failure) = results.into_iter().find_map(Result::err) {
             self.warn_once("write", &failure);
         } else if self.next_retry().is_none() && std::mem::take(&mut self.has_warned) {
@@ -131,9 +121,9 @@ impl LeaseStore {
         }
     }
 
-    /// Whether the last load or save lacked a right.
-    pub fn is_forbidden(&self) -> bool {
-        self.is_forbidden
+    /// Whether a load or a save has failed, and no save has caught up since.
+    pub fn is_failing(&self) -> bool {
+        self.has_warned
     }
 
     /// When to call [`LeaseStore::save`] again, if any change is unsaved.

@@ -50,14 +50,13 @@ impl Shared {
         sleep(self.drain.period).await;
     }
 
-    /// Returns whether any of them was in a pool. Only a missing right is an error.
+    /// Returns whether they can have connections. Only a missing right is an error.
     async fn out_of_rotation(&self, mut leavers: Vec<Leaver>) -> arm::Result<bool> {
-        let mut was_in_pool = false;
         loop {
             match self.rotation(&mut leavers).await {
-                Ok(Rotation::Absent) => return Ok(was_in_pool),
-                Ok(Rotation::Down) => return Ok(true),
-                Ok(Rotation::In) => was_in_pool = true,
+                Ok(Rotation::NoService) => return Ok(false),
+                Ok(Rotation::Out) => return Ok(true),
+                Ok(Rotation::In) => {}
                 Err(error) if error.kind() == arm::ErrorKind::Denied => return Err(error),
                 Err(error) => warn!(%error, "cannot read the state of the drain"),
             }

@@ -14,9 +14,10 @@ pub struct Leaver {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rotation {
-    /// None is in a Service's pool that can be drained.
-    Absent,
-    Down,
+    /// The cluster has no Service with a load balancer.
+    NoService,
+    /// Each member that can be drained is, or has left.
+    Out,
     In,
 }
 
@@ -24,28 +25,23 @@ impl Rotation {
     pub fn of(leavers: &[Leaver], balancers: &[LoadBalancer]) -> Self {
         let in_balancer = |balancer: &LoadBalancer| {
             let all = &balancer.properties;
-            let is_a_services = |pool: &&Pool| {
-                let mut rules =
-                    all.rules.iter().filter(|it| pool.name == it.properties.pool_name());
-                rules.any(|it| ServiceId::in_name(&it.name).is_some())
+            let of_services = all.rules.iter().filter(|it| ServiceId::in_name(&it.name).is_some());
+            of_services.clone().next()?;
+            let can_drain = |pool: &&Pool| {
+                of_services.clone().any(|it| pool.name == it.properties.pool_name())
                     && all.honours_admin_state(&pool.name)
+                    && !balancer.is_basic()
             };
             let members =
-                all.pools.iter().filter(is_a_services).flat_map(|it| it.properties.members.iter());
+                all.pools.iter().filter(can_drain).flat_map(|it| it.properties.members.iter());
             // A write that is still running shows what it asks for.
             let is_in_effect = State::of(&all.state) == State::Succeeded;
-            let state = |it: &PoolMember| match it.properties.admin_state() {
-                AdminState::Down if is_in_effect => Self::Down,
-                _ => Self::In,
-            };
-            members.filter(|it| leavers.iter().any(|leaver| leaver.is(it))).map(state).max()
+            let mut own = members.filter(|it| leavers.iter().any(|leaver| leaver.is(it)));
+            let is_out =
+                own.all(|it| is_in_effect && it.properties.admin_state() == AdminState::Down);
+            Some(if is_out { Self::Out } else { Self::In })
         };
-        balancers
-            .iter()
-            .filter(|it| !it.is_basic())
-            .filter_map(in_balancer)
-            .max()
-            .unwrap_or(Self::Absent)
+        balancers.iter().filter_map(in_balancer).max().unwrap_or(Self::NoService)
     }
 }
 

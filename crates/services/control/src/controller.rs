@@ -77,6 +77,7 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         is_outdated: true,
         host_changes: None,
     };
+    it.reconciler.set_lacks_ledger(it.ledger.is_failing());
     while !it.intake.is_synced() {
         let Some(sighting) = sightings.recv().await else { return };
         it.absorb(sighting);
@@ -105,7 +106,8 @@ pub async fn run(context: Context, policy: Policy, nodes: UnboundedReceiver<Chan
         }
         let _waiting = turns.wait().await;
         // A heartbeat is no news, and must not cost a pass over all Services.
-        while !it.wait(&mut sightings).await {}
+        it.is_outdated = it.reconciler.set_lacks_ledger(it.ledger.is_failing());
+        while !(it.is_outdated || it.wait(&mut sightings).await) {}
     }
 }
 
@@ -166,13 +168,16 @@ impl Controller {
     }
 
     async fn round(&mut self) {
-        self.reconciler.set_lacks_ledger(self.ledger.is_forbidden());
-        let Round { mut plan, ready } = self.metrics.time_plan(|| self.reconciler.plan_apart());
+        let Round { mut plan, mut ready } = self.metrics.time_plan(|| self.reconciler.plan_apart());
         let wants_writes = !(ready.is_empty() && plan.writes.is_empty());
         if self.locker.steer(!ready.is_empty() || self.reconciler.is_writing()) {
             if !ready.is_empty() {
                 self.ledger.save(self.reconciler.ledger_changes()).await;
             }
+            // A drain that no ledger shows would never be undone after a restart.
+            ready.retain(|write| {
+                !(self.ledger.is_failing() && write.effect.drained.values().any(|it| *it))
+            });
             self.reconciler.send(&ready);
         } else if let Some(why) = self.locker.obstacle() {
             ready.iter().for_each(|write| plan.hold_back(write, &why.into()));

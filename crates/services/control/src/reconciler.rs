@@ -107,8 +107,9 @@ impl Reconciler {
         known.retain(|_, nodes| !nodes.is_empty());
     }
 
-    pub fn set_lacks_ledger(&mut self, lacks_ledger: bool) {
-        self.memory.lacks_ledger = lacks_ledger;
+    /// Returns whether that is news.
+    pub fn set_lacks_ledger(&mut self, lacks_ledger: bool) -> bool {
+        std::mem::replace(&mut self.memory.lacks_ledger, lacks_ledger) != lacks_ledger
     }
 
     pub fn set_namespace(&mut self, name: String, labels: Result<Labels, String>) {
@@ -140,10 +141,12 @@ impl Reconciler {
         if self.memory.quarantine.end_idle_trials(is_idle) {
             plan = self.plan_once();
         }
-        self.ledger_changes.extend(self.memory.learn(&plan, now()));
         let ready = self.executor.follow(&plan.reads, &plan.writes);
         let ready: HashSet<_> = ready.into_iter().map(std::ptr::from_ref).collect();
-        let ready = plan.writes.iter().map(|it| ready.contains(&std::ptr::from_ref(it))).collect();
+        let ready =
+            Vec::from_iter(plan.writes.iter().map(|it| ready.contains(&std::ptr::from_ref(it))));
+        plan.postpone(&ready);
+        self.ledger_changes.extend(self.memory.learn(&plan, now()));
         let Policy { drift, drift_period, .. } = self.memory.policy;
         let period = if drift == Drift::Off { drift_period.max(SELDOM) } else { drift_period };
         for scope in

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::Name;
-use reconcile::{Family, ServiceId};
+use reconcile::ServiceId;
 
 use crate::parse::Service;
 use crate::report::{Outcome, Report};
@@ -34,16 +34,12 @@ impl Listening {
         };
         let (desired, access) = (&revision.desired, &revision.desired.access);
         let addresses = report.addresses().unwrap_or(&service.reported).to_vec();
-        let sources = || {
-            let lists = Family::BOTH.into_iter().flat_map(|family| access.sources(family));
-            Vec::from_iter(lists.flat_map(|list| list.to_vec()).collect::<BTreeSet<_>>())
-        };
         (!service.is_leaving && !addresses.is_empty()).then(|| Self {
             id: service.id.clone(),
             addresses,
             ports: desired.ports.iter().map(|it| (it.protocol.in_names(), it.number)).collect(),
             ports_without_rule: desired.ports_without_rule.clone(),
-            sources: access.is_restricted.then(sources),
+            sources: access.all_sources(),
             has_own_rules: !desired.is_internal && !access.needs_rules(),
         })
     }

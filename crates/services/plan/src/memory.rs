@@ -24,7 +24,7 @@ pub struct Memory {
     pub policy: Policy,
     pub quarantine: Quarantine<ServiceId>,
     pub taggings: Taggings,
-    /// The ledger may not be stored, so a restart would lose it.
+    /// The ledger cannot be stored just now, so a restart would lose what is added to it.
     pub lacks_ledger: bool,
     pub(crate) ledger: Ledger,
     /// The ledger is an earlier process's, which may have written more to Azure than it stored.

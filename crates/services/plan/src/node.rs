@@ -36,7 +36,7 @@ pub enum Membership {
     Joins,
     /// Never added, and left in where it already is: an installer may have put it there.
     AsIs,
-    /// It is being removed. It is never added to a pool of addresses, and leaves one that cannot drain it.
+    /// It is being removed. It is never added, and leaves a pool that cannot drain it.
     Draining,
     Leaves,
 }
@@ -60,6 +60,8 @@ impl Node {
         let mut conditions = node.status.iter().flat_map(|it| it.conditions.iter().flatten());
         let is_kept_out = control_plane && config.exclude_control_plane;
         let membership = match config.pool_type {
+            // Karpenter sets the label on a Node that it deletes, to the same end as a drain.
+            _ if excluded && is_deleted && !is_elsewhere && !is_kept_out => Membership::Draining,
             _ if excluded => Membership::Leaves,
             PoolType::NodeIp if is_kept_out => Membership::Leaves,
             PoolType::NodeIp if is_scaled_down || is_deleted => Membership::Draining,

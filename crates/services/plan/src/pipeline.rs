@@ -108,6 +108,7 @@ fn plan_but_for(
     };
     lessons.once_untagged =
         memory.ledger.overridden_tags.keys().filter(|id| !may_exist(id)).cloned().collect();
+    lessons.drained.extend(diff.writes.iter().flat_map(|it| it.effect.records.iter().cloned()));
     for write in diff.writes {
         match lint(&write, cluster, observed) {
             Ok(()) => plan.writes.push(write),

@@ -69,6 +69,15 @@ impl Plan {
         members.is_some_and(|all| all.values().any(|state| *state != MemberState::Listed))
     }
 
+    /// The writes that are not `ready` leave no record, so that nobody else's change can pass for theirs.
+    pub fn postpone(&mut self, ready: &[bool]) {
+        let Some(lessons) = &mut self.lessons else { return };
+        let waiting = self.writes.iter().zip(ready).filter(|(_, is_ready)| !**is_ready);
+        for key in waiting.flat_map(|(write, _)| &write.effect.records) {
+            lessons.drained.remove(key);
+        }
+    }
+
     /// Tells everyone who waits for a write why it is not being sent.
     pub fn hold_back(&mut self, write: &Write, problem: &Problem) {
         for id in write.effect.services.iter().chain(&write.effect.awaited_by) {

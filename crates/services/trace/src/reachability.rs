@@ -58,6 +58,7 @@ fn describe(path: &Path, cause: &Cause, remedy: Option<&str>) -> Unreachable {
             let place = if *is_everywhere { "" } else { " on some of the Nodes" };
             (blocks, format!("{rule} denies {clients}{place}"))
         }
+        Cause::NoValidSource => (blocks, crate::admission::NO_SOURCE.into()),
         Cause::EmptyPool(Some(pool)) => (empty, format!("the pool {} is empty", pool.name())),
         Cause::EmptyPool(None) => (empty, "the load balancer's rule has no pool".into()),
         Cause::ProbeDenied { rule, port } => {

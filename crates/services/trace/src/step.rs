@@ -65,6 +65,8 @@ pub struct Step {
 pub enum Cause {
     /// A security rule denies all of these clients.
     Denied { rule: Considered, clients: Clients, is_everywhere: bool },
+    /// The Service restricts its sources, and Lazuli can read none of them.
+    NoValidSource,
     /// `None` if the rule has no pool at all.
     EmptyPool(Option<ResourceId>),
     /// A security rule denies the probe on every member.

@@ -51,9 +51,11 @@ async fn a_deletion_waits_for_down_in_effect_and_then_for_the_period() {
     assert_eq!(rig.size("set").await, 2);
     wait(10).await;
     show_pool(&rig, "Updating", json!([instance(0, "None"), instance(1, "Down")]));
-    wait(35).await;
-    // A machine that is in no pool goes at once, and takes no other along.
+    // A machine that has left the pool waits only for the period, and takes no other along.
     delete(&rig, 2).await;
+    wait(25).await;
+    assert_eq!(rig.writes().len(), 0);
+    wait(7).await;
     show_pool(&rig, "Succeeded", json!([instance(0, "None"), instance(1, "Down")]));
     wait(29).await;
     assert_eq!([1, 2].map(|it| rig.sim.get(&instance_id("set", it)).is_some()), [true, false]);
@@ -89,13 +91,13 @@ async fn a_vm_is_known_by_its_nic_or_by_its_nodes_name() {
         let links = &rig.sim.get(&vm).unwrap()["properties"]["networkProfile"]["networkInterfaces"];
         let member = match is_by_address {
             true => {
-                json!({"name": "leaver", "properties": {"ipAddress": "10.0.0.5", "adminState": "Down"}})
+                json!({"name": "leaver", "properties": {"ipAddress": "10.0.0.5", "adminState": "None"}})
             }
-            false => nic(links[0]["id"].as_str().unwrap(), "Down"),
+            false => nic(links[0]["id"].as_str().unwrap(), "None"),
         };
         show_pool(&rig, "Succeeded", json!([member]));
         rig.delete("pool", [wire::Node { name: "leaver".into(), ..node(&vm) }]).await.unwrap();
-        wait(25).await;
+        wait(50).await;
         assert_eq!(rig.writes().len(), 0);
         wait(120).await;
         assert!(rig.sim.get(&vm).is_none());

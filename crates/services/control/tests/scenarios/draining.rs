@@ -131,7 +131,6 @@ async fn an_operators_state_stays_theirs() {
         let mut rig = serving(keys, service("web", &[80], &[])).await;
         set_state(&rig, 0, "Down");
         set_state(&rig, 1, "Up");
-        rig.restart().await;
         for is_leaving in [true, false] {
             NODES[..2].iter().for_each(|node| taint(&mut rig, node, is_leaving));
             assert_eq!(settled_states(&mut rig).await, "DU-");
@@ -142,6 +141,55 @@ async fn an_operators_state_stays_theirs() {
         NODES[1..].iter().for_each(|node| taint(&mut rig, node, true));
         assert_eq!(settled_states(&mut rig).await, "DU-");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_that_is_set_while_azure_refuses_ours() {
+    let mut rig = serving(json!({}), service("web", &[80], &[])).await;
+    rig.sim.inject(put(Effect::reply(400, "InvalidRequest"), "/backendAddressPools/"));
+    taint(&mut rig, NODES[1], true);
+    rig.run_for(100 * SECOND).await;
+    assert!(rig.writes().len() < 8, "{:?}", rig.writes());
+    set_state(&rig, 1, "Down");
+    rig.restart().await;
+    rig.sim.clear_faults();
+    taint(&mut rig, NODES[1], false);
+    assert_eq!(settled_states(&mut rig).await, "-D-");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_is_drained_whatever_its_name_and_under_karpenters_label() {
+    for keys in [json!({}), by_address()] {
+        let mut rig = serving(keys.clone(), service("web", &[80], &[])).await;
+        if keys == by_address() {
+            rig.sim
+                .edit(&network_id(POOL), |it| it["properties"][MEMBERS][1]["name"] = "guid".into());
+        }
+        rig.restart().await;
+        rig.label_node(
+            NODES[1],
+            json!({"node.kubernetes.io/exclude-from-external-load-balancers": "karpenter"}),
+        );
+        rig.set_node(with(
+            rig.node(NODES[1]),
+            "metadata",
+            "deletionTimestamp",
+            "2030-01-01T00:00:00Z".into(),
+        ));
+        assert_eq!(settled_states(&mut rig).await, "-D-");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_azure_fails_keeps_no_node_from_joining() {
+    let mut rig = serving(by_address(), service("web", &[80], &[])).await;
+    rig.sim.inject(
+        put(Effect::reply(500, "InternalServerError"), "/backendAddressPools/").body("Down"),
+    );
+    taint(&mut rig, NODES[1], true);
+    rig.run_for(SECOND).await;
+    rig.set_node(Cluster::new().scale_set("pool", 4).nodes().remove(3));
+    assert!(rig.run_until(25 * SECOND, |rig| states(rig, POOL) == "----").await);
 }
 
 #[tokio::test(start_paused = true)]
@@ -215,13 +263,16 @@ async fn a_drain_goes_ahead_of_other_changes_and_a_refused_one_holds_up_none() {
     rig.sim.clear_faults();
     assert_eq!(settled_states(&mut rig).await, "-D-");
 
-    // The last write went to the pool, so it would now be the load balancer's turn.
+    // Both come while a drain is being written, after which it would be the load balancer's turn.
     rig.sim.clear_calls();
+    taint(&mut rig, NODES[1], false);
+    rig.run_for(SECOND / 4).await;
     rig.apply(service("web", &[80], &[]));
     taint(&mut rig, NODES[2], true);
-    assert_eq!(settled_states(&mut rig).await, "-DD");
-    let first = rig.writes().into_iter().find(|it| it.contains("loadBalancers/")).unwrap();
-    assert!(first.contains("backendAddressPools"), "{first}");
+    assert_eq!(settled_states(&mut rig).await, "--D");
+    let written =
+        Vec::from_iter(rig.writes().into_iter().filter(|it| it.contains("loadBalancers/")));
+    assert!(written[1].contains("backendAddressPools") && written.len() == 3, "{written:?}");
 }
 
 #[tokio::test(start_paused = true)]

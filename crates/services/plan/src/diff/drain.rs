@@ -1,5 +1,6 @@
 //! One write for each pool, with all the admin states that change in it.
 
+use azure::model::AdminState;
 use reconcile::{Action, Write};
 use serde_json::json;
 
@@ -8,10 +9,9 @@ use super::findings::Differ;
 use super::machines::MachineEdits;
 use crate::names;
 use crate::pools::StateChange;
-use azure::model::AdminState;
 
 pub fn diff(differ: &mut Differ<'_, '_>, changes: &[StateChange<'_>], machines: &MachineEdits<'_>) {
-    for StateChange { balancer, pool, members } in changes {
+    for StateChange { balancer, pool, members, records } in changes {
         let (scope, id, state) = (differ.input.balancer_scope(), balancer.id(), balancer.state());
         let view = &mut *differ.view;
         let is_free =
@@ -29,7 +29,7 @@ pub fn diff(differ: &mut Differ<'_, '_>, changes: &[StateChange<'_>], machines: 
         }
         let write = Write::new(scope, id, &balancer.resource.etag, Action::Put(json!(body)));
         let mut write = write.at(names::pool_id(id, &pool.name));
-        write.effect.is_urgent = true;
+        (write.effect.is_urgent, write.effect.records) = (true, records.clone());
         for (state, node) in members.values().filter_map(|(state, node)| Some((state, (*node)?))) {
             write.effect.nodes.push(node.name.clone());
             write.effect.drained.insert(node.name.clone(), *state == AdminState::Down);

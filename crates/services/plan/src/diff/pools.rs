@@ -124,6 +124,10 @@ impl<'a> Filler<'_, '_, 'a> {
             let asks = ServiceId::in_name(&rule.name).and_then(|it| denying.get(&it).copied());
             backend_port(rule).filter(|port| asks.unwrap_or_else(|| denied.contains(port)))
         });
+        // The write under way may have the rules of settings that have since been edited.
+        let written =
+            self.differ.services.iter().filter(is_being_written).filter(|it| it.claim.denies);
+        let ports = ports.chain(written.flat_map(|it| &it.claim.node_ports).copied());
         // A port has one set of entries, and the Service that asks for it decides.
         let asked =
             self.differ.progress.iter().flat_map(|it| &it.flows).filter(|it| it.is_on_nodes);

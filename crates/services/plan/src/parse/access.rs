@@ -35,6 +35,13 @@ pub struct Access {
 }
 
 impl Access {
+    /// Those of both families; `None` unless it is restricted.
+    pub fn all_sources(&self) -> Option<Vec<Name>> {
+        let lists = Family::BOTH.into_iter().flat_map(|family| self.sources(family));
+        let all: std::collections::BTreeSet<_> = lists.flat_map(|list| list.to_vec()).collect();
+        self.is_restricted.then(|| all.into_iter().collect())
+    }
+
     pub fn read(spec: &core::ServiceSpec, reader: &mut Reader<'_>) -> Self {
         let mut access = Self::named_sources(spec, reader);
         let is_internal = reader.is_on(&a::INTERNAL);

@@ -47,6 +47,7 @@ pub fn review(old: Option<&core::Service>, new: &core::Service, config: &Config)
     if old.is_some() && after.problem.is_none() {
         let served = before.as_ref().and_then(|it| Some((it, in_effect(it)?)));
         warnings.extend(exposure(served.map(|(_, it)| it), after.asked()));
+        warnings.extend(link_exposure(served.map(|(_, it)| it), after.asked()));
         warnings.extend(served.iter().flat_map(|it| lost_addresses(*it, after.asked(), config)));
     }
     Review { refusals, warnings }
@@ -124,6 +125,17 @@ fn exposure(before: Option<&DesiredService>, after: &DesiredService) -> Vec<Stri
         }
     }
     warnings
+}
+
+fn link_exposure(before: Option<&DesiredService>, after: &DesiredService) -> Option<String> {
+    let (old, new) = (before.and_then(|it| it.private_link.as_ref()), after.private_link.as_ref()?);
+    let is_wider =
+        |old: &BTreeSet<String>, new: &BTreeSet<String>| !old.contains("*") && !new.is_subset(old);
+    let Some(old) = old else {
+        return Some("the Service becomes reachable through a private link service".into());
+    };
+    (is_wider(&old.visibility, &new.visibility) || is_wider(&old.auto_approval, &new.auto_approval))
+        .then(|| "the Service becomes reachable from more subscriptions".into())
 }
 
 fn served_ports(service: &DesiredService) -> BTreeSet<Name> {

@@ -53,6 +53,16 @@ impl Service {
         self.asked().is_local
     }
 
+    /// Whether it was edited after Azure last confirmed its settings.
+    pub fn has_unapplied_edit(&self) -> bool {
+        self.recorded_digest().is_some_and(|it| it != self.present.digest)
+    }
+
+    /// The valid ranges and service tags that it names now; `None` if it names none.
+    pub fn sources(&self) -> Option<Vec<Name>> {
+        self.asked().access.all_sources()
+    }
+
     /// `None` for a Service that is none of our business.
     pub fn parse(service: &core::Service, config: &Config) -> Option<Self> {
         let (meta, spec) = (&service.metadata, service.spec.as_ref()?);

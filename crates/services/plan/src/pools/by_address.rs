@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use azure::model::{PoolMember, PoolMemberProperties};
+use azure::model::{AdminState, PoolMember, PoolMemberProperties};
 use foldhash::{HashMap, HashSet};
 
 use super::departures::Departures;
@@ -63,16 +63,16 @@ fn members<'a>(
         // A Node that shows no address just now has not left.
         let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
         let all = input.cluster.nodes.values().filter(|_| !pool.is_local);
-        let drains = drain::is_possible(input, pool);
-        let as_is = all.filter(|node| match node.membership {
-            Membership::AsIs => true,
-            Membership::Draining => drains,
-            Membership::Joins | Membership::Leaves => false,
-        });
+        let as_is = all.clone().filter(|node| node.membership == Membership::AsIs);
         let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
-        members.extend(
-            others.into_iter().filter(|it| left_in.contains(it.name.as_str())).map(Cow::Borrowed),
-        );
+        let draining = all.filter(|node| node.membership == Membership::Draining);
+        let draining: HashSet<_> = draining.filter_map(|node| node.address(pool.family)).collect();
+        let drains = |PoolMember { properties: it, .. }: &PoolMember| {
+            it.address().is_some_and(|it| draining.contains(&it))
+                && (drain::is_possible(input, pool) || it.admin_state() == AdminState::Down)
+        };
+        let stays = |it: &&PoolMember| left_in.contains(it.name.as_str()) || drains(it);
+        members.extend(others.into_iter().filter(stays).map(Cow::Borrowed));
     }
     members.extend(BTreeMap::from_iter(missing).into_iter().map(|(address, name)| {
         let properties =

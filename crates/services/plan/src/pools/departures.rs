@@ -117,7 +117,8 @@ fn judge_machines<'a>(
     pools: &[&PoolMembership<'a>],
 ) -> Departures<'a> {
     let mut it = Departures::default();
-    let Ok((present, mut candidates)) = present_and_excluded(input, view) else {
+    let drains = pools.iter().all(|pool| super::drain::is_possible(input, pool));
+    let Ok((present, mut candidates)) = present_and_excluded(input, view, drains) else {
         // Without every Node's machine, none can be called Node-less.
         it.lingering.extend(roster.former.keys().map(|machine| ((*machine).clone(), false)));
         return it;
@@ -167,13 +168,16 @@ type Candidates<'a> = Vec<(ResourceId, Option<&'a Node>)>;
 fn present_and_excluded<'a>(
     input: Input<'a>,
     view: &mut View<'a>,
+    drains: bool,
 ) -> Step<(HashSet<ResourceId>, Candidates<'a>)> {
     let (mut present, mut excluded) = (HashSet::default(), Vec::new());
     for node in input.cluster.nodes.values() {
         let id = node.find_machine(view)?;
         // The machines of Nodes outside the cluster's group may be beyond our rights, and never joined.
         let leaves = |id: &&ResourceId| {
-            node.membership == Membership::Leaves && id.group() == input.config.group
+            (node.membership == Membership::Leaves
+                || (node.membership == Membership::Draining && !drains))
+                && id.group() == input.config.group
         };
         excluded.extend(id.as_ref().filter(leaves).map(|id| (id.clone(), Some(node))));
         let namesakes = node.ambiguity(view).into_iter().flat_map(|(all, _)| all);

@@ -21,7 +21,7 @@ use crate::observe::ObservedBalancer;
 #[derive(Default)]
 pub struct Drains<'a> {
     pub changes: Vec<StateChange<'a>>,
-    /// The ledger's keys of the members that we have set Down, or are about to.
+    /// The ledger's keys of the members that we have set Down, or may have.
     pub recorded: BTreeSet<String>,
     pub notices: BTreeSet<(String, Notice)>,
 }
@@ -31,6 +31,8 @@ pub struct StateChange<'a> {
     pub balancer: &'a ObservedBalancer<'a>,
     pub pool: &'a Pool,
     pub members: BTreeMap<usize, (AdminState, Option<&'a Node>)>,
+    /// The keys that the ledger gains with this write.
+    pub records: Vec<String>,
 }
 
 /// What a pool lists a Node as.
@@ -97,26 +99,33 @@ pub fn find<'a>(
                 }
                 _ => Some(BTreeSet::new()),
             };
-            let mut members = BTreeMap::new();
-            for seat in seats {
+            let scope = input.balancer_scope();
+            let mut is_fresh = |why| {
+                view.confirm(&scope, &format!("{why} {}/{}", balancer.id(), pool.name)).is_ok()
+            };
+            let mut change =
+                StateChange { balancer, pool, members: BTreeMap::new(), records: Vec::new() };
+            for seat in seats.into_iter().filter(Seat::is_ours) {
                 let is_down = seat.state == AdminState::Down;
                 // Until enough is known to decide, each member stays as it is.
-                let goes_down = down
-                    .as_ref()
-                    .map_or(is_down && seat.is_recorded, |it| it.contains(&seat.position));
-                if seat.is_ours() && goes_down != is_down {
-                    let state = if goes_down { AdminState::Down } else { AdminState::None };
-                    members.insert(seat.position, (state, seat.node));
+                let goes_down = down.as_ref().map_or(is_down, |it| it.contains(&seat.position));
+                // A write whose end we did not see may have landed.
+                let is_kept =
+                    seat.is_recorded && (is_down || !is_at_rest || !is_fresh("the record of"));
+                match (is_down, goes_down) {
+                    (true, false) => {
+                        change.members.insert(seat.position, (AdminState::None, seat.node));
+                    }
+                    // An operator may have set it Down since the last read, and it would then pass for ours.
+                    (false, true) if is_fresh("the drain of") => {
+                        change.members.insert(seat.position, (AdminState::Down, seat.node));
+                        change.records.extend((!is_kept).then(|| seat.key.clone()));
+                    }
+                    _ => {}
                 }
-                if goes_down || (seat.is_recorded && (is_down || !is_at_rest)) {
-                    drains.recorded.insert(seat.key);
-                }
+                drains.recorded.extend(is_kept.then_some(seat.key));
             }
-            drains.changes.extend((!members.is_empty()).then_some(StateChange {
-                balancer,
-                pool,
-                members,
-            }));
+            drains.changes.extend((!change.members.is_empty()).then_some(change));
         }
     }
     drains
@@ -217,8 +226,8 @@ impl UsedPool<'_, '_> {
                 .zip(seat.node)
                 .is_some_and(|(all, it)| all.contains(&it.name))
         };
-        if self.input.memory.lacks_ledger {
-            Some("the controller may not get, create and update its ledger's Leases, and could not undo it".into())
+        if self.input.memory.lacks_ledger && seat.state != AdminState::Down {
+            Some("the controller cannot get, create and update its ledger's Leases, and so could not undo it".into())
         } else if serving.is_empty() {
             Some("no other member serves".into())
         } else if cluster.ready_endpoints.is_some() {

@@ -99,8 +99,15 @@ impl<'a> BalancerPart<'a> {
             self.renamed.extend(frontend.observed.map(ObservedFrontend::name));
             self.frontends.push(moved(definition, &frontend.name, named(&frontend.name)));
             // The address that loses this name stays on a frontend until it is closed.
-            let displaced = named(&frontend.name)
-                .filter(|old| !target.uses(old) && !is_closed(input, &service.claim, old));
+            // This very plan may give it entries, to deny others at its old rules.
+            let may_be_listed = |old: &ObservedFrontend<'_>| {
+                !is_closed(input, &service.claim, old)
+                    || (!old.has_managed_ip
+                        && old.has_rule_of(service.id())
+                        && service.denies_on(old.balancer, false))
+            };
+            let displaced =
+                named(&frontend.name).filter(|old| !target.uses(old) && may_be_listed(old));
             let parked = |old: &ObservedFrontend<'_>| {
                 moved(old.resource, &frontend.reserved_name, frontend.observed)
             };

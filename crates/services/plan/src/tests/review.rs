@@ -52,10 +52,18 @@ fn only_a_problem_that_the_edit_brings_is_refused() {
 fn an_edit_that_admits_more_or_costs_an_address_is_warned_of_and_no_other() {
     let (narrow, wide) = ((RANGES, "203.0.113.0/25"), (RANGES, "203.0.113.0/24"));
     let deny = ("azure-deny-all-except-load-balancer-source-ranges", "true");
+    let link = ("azure-pls-create", "true");
     let pin = |address| ("azure-load-balancer-ipv4", address);
     let (internet, lost) = ("becomes reachable from the Internet", "loses its address 198.18.0.4");
-    let cases: [(Annotations<'_>, Annotations<'_>, &[&str]); 13] = [
+    let cases: [(Annotations<'_>, Annotations<'_>, &[&str]); 16] = [
         (&[], &[], &[]),
+        (&[INTERNAL], &[INTERNAL, link], &["becomes reachable through a private link service"]),
+        (
+            &[link],
+            &[link, ("azure-pls-visibility", "*")],
+            &["becomes reachable from more subscriptions"],
+        ),
+        (&[link, ("azure-pls-visibility", "*")], &[link], &[]),
         (&[], &[narrow], &[]),
         (&[wide], &[narrow], &[]),
         (&[narrow], &[wide], &["becomes reachable from 203.0.113.0/24"]),

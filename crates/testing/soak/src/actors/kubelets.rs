@@ -68,6 +68,7 @@ fn report(state: &mut State) -> bool {
 impl State {
     pub fn mark_leaving(&mut self, name: &str, time: Duration) {
         self.set_mark(name, true);
+        self.checker.marked_as_leaving(name);
         self.leaving.insert(name.into(), Instant::now() + time);
     }
 

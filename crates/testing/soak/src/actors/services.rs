@@ -21,6 +21,7 @@ use crate::world::{State, World};
 
 struct Loop {
     reconciler: Reconciler,
+    config: Arc<azure::Config>,
     /// It stands in for upstream, which knows nothing of Lazuli's conditions.
     is_upstream: bool,
     cursors: (Cursor, Cursor),
@@ -41,6 +42,7 @@ pub async fn run(world: &World, arm: arm::Client) {
     }
     let is_upstream = world.state().leases.is_upstream_leading();
     let mut it = Loop {
+        config: settings.config.clone(),
         reconciler: Reconciler::new(settings, arm, super::policy(world), &records),
         is_upstream,
         cursors: (None, None),
@@ -48,7 +50,10 @@ pub async fn run(world: &World, arm: arm::Client) {
         node_names: BTreeMap::new(),
         outcomes: BTreeMap::new(),
     };
-    it.reconciler.set_lacks_ledger(world.state().leases.interlude().is_some());
+    if world.state().leases.interlude().is_some() {
+        it.reconciler.set_lacks_ledger(true);
+        world.state().checker.lacks_ledger();
+    }
     it.reconciler.set_ready_endpoints(BTreeMap::new());
     let mut news = world.news();
     let mut is_outdated = true;
@@ -103,7 +108,7 @@ impl Loop {
         }
         for (uid, object) in state.nodes.watch(&mut self.cursors.1) {
             if let Some(object) = object {
-                let node = Node::parse(&Deserialize::deserialize(&*object).unwrap(), &world.config);
+                let node = Node::parse(&Deserialize::deserialize(&*object).unwrap(), &self.config);
                 is_news |= self.reconciler.cluster().nodes.get(&node.name) != Some(&node);
                 self.node_names.insert(uid, node.name.clone());
                 self.reconciler.set_node(node);
@@ -137,6 +142,10 @@ impl Loop {
             Resource::SecurityGroup(it) => is_busy(&it.properties.state),
             _ => false,
         });
+        let listings = &self.reconciler.observed().listings;
+        let is_unread =
+            |it: &azure::Scope| *it != azure::Scope::Zones && !listings.contains_key(it);
+        let awaits_a_read = awaits_a_read || plan.reads.scopes.iter().any(is_unread);
         unfinished = unfinished.or(awaits_a_read.then(|| "a read".into()));
         state.set_unfinished("the brake", (plan.held_members() > 0).then(|| "it holds".into()));
         for orphan in plan.orphans.iter().filter(|it| state.checker.reported_orphan(it.id.name())) {

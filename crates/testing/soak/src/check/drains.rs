@@ -14,8 +14,10 @@ pub fn tally(azure: &[Value]) -> Tally {
     let pools = of_type(azure, "loadBalancers").flat_map(|it| parts(it, "backendAddressPools"));
     let count = |pool: &Value| {
         let members = || parts(pool, "loadBalancerBackendAddresses");
+        // Of the NICs, a settled load balancer has only those with a state in that list.
+        let all = members().count().max(parts(pool, "backendIPConfigurations").count());
         let down = members().filter(|it| it["properties"]["adminState"] == "Down").count();
-        (id(pool), (down, members().count() - down))
+        (id(pool), (down, all - down))
     };
     pools.map(count).filter(|(_, (down, _))| *down > 0).collect()
 }

@@ -23,6 +23,10 @@ pub struct Ledger {
     departed: BTreeSet<IpAddr>,
     /// Those of them that may still be leaving a pool.
     leaving: BTreeSet<IpAddr>,
+    /// The addresses of Nodes that were marked as leaving, until the controller has caught up with their staying.
+    marked: BTreeSet<IpAddr>,
+    /// A controller without its ledger takes such a Node out of a pool of addresses.
+    may_not_drain: bool,
     /// The load balancers that have lost such a machine, until the controller has caught up.
     emptied: BTreeSet<String>,
     /// The addresses of new machines, until the controller has caught up with their Nodes.
@@ -45,7 +49,7 @@ impl Ledger {
     }
 
     pub fn may_have_left(&self, address: IpAddr) -> bool {
-        self.leaving.contains(&address)
+        self.leaving.contains(&address) || (self.may_not_drain && self.marked.contains(&address))
     }
 
     pub fn is_newborn(&self, address: IpAddr) -> bool {
@@ -97,6 +101,16 @@ impl Checker {
         Some((name, id))
     }
 
+    pub fn marked_as_leaving(&mut self, node: &str) {
+        self.machines
+            .marked
+            .extend(self.now.machines.get(node).into_iter().flat_map(|it| &it.addresses));
+    }
+
+    pub fn lacks_ledger(&mut self) {
+        self.machines.may_not_drain = true;
+    }
+
     pub fn may_leave(&mut self, node: &str) {
         let addresses = self.now.machines.get(node).into_iter().flat_map(|it| &it.addresses);
         self.machines.departed.extend(addresses.clone());
@@ -140,6 +154,8 @@ impl Checker {
             if nodes.current.get(name).is_some_and(is_called_routed) {
                 ledger.leaving.retain(|it| !machine.addresses.contains(it));
                 ledger.newborn.retain(|it| !machine.addresses.contains(it));
+                let is_marked = items(&nodes.current[name]["spec"]["taints"]).next().is_some();
+                ledger.marked.retain(|it| is_marked || !machine.addresses.contains(it));
             }
         }
         ledger.moved.clear();
