@@ -114,9 +114,12 @@ async fn a_private_link_service_exposes_to_whoever_may_use_it() {
     let link = ("azure-pls-create", "true");
     let [plain, linked] = [&[INTERNAL][..], &[INTERNAL, link]].map(|it| service("db", &[80], it));
     let wide = service("db", &[80], &[INTERNAL, link, ("azure-pls-visibility", "*")]);
-    let preview = preview_of(&serving(&[plain]).await, linked.clone()).await;
+    let mut rig = serving(&[plain]).await;
+    let preview = preview_of(&rig, linked.clone()).await;
     assert_eq!(sources(&preview.exposes), ["PrivateLink but "]);
-    let preview = preview_of(&serving(&[linked]).await, wide).await;
+    rig.set_services(&[linked]);
+    rig.run_services().await;
+    let preview = preview_of(&rig, wide).await;
     assert_eq!(sources(&preview.exposes), ["PrivateLink.Visible.* but "]);
 }
 

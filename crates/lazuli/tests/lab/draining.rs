@@ -21,7 +21,7 @@ const SERVICES: [&str; 3] = ["local", "cluster", "hello"];
 const KEEP: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// A spot machine's notice. A reboot's is 15 minutes, which would show nothing more.
 const NOTICE: Duration = Duration::from_secs(30);
-/// How long the machine is off, and how long the stream goes on after one has gone.
+/// How long the machine is off, before it starts again or is deleted.
 const AFTERMATH: Duration = Duration::from_secs(30);
 const NEW_EVERY: Duration = Duration::from_millis(250);
 /// Every fourth connection is open for this long before it asks.
@@ -93,6 +93,8 @@ async fn three_departures(values: &str) -> Result<Vec<Tally>> {
 
         let eviction = async {
             announce("Preempt").await?;
+            rig.azure("POST", &format!("{machine}/powerOff"), None).await?;
+            sleep(AFTERMATH).await;
             rig.azure("DELETE", &format!("/sim/state{machine}"), None).await?;
             rig.azure("DELETE", "/sim/events", None).await?;
             wait_until_gone(rig, NODES[2]).await

@@ -93,7 +93,7 @@ impl Queue {
     /// An urgent write that keeps failing must not starve the others.
     fn goes_first(&self, write: &Write) -> bool {
         let attempts = self.attempts.get(&write.target);
-        write.effect.is_urgent && attempts.is_none_or(|it| it.failures <= FREE_CONFLICTS)
+        write.effect.is_urgent && attempts.is_none_or(|it| it.pause.is_none())
     }
 
     pub fn next_retry(&self) -> Option<Instant> {

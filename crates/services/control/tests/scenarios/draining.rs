@@ -249,7 +249,8 @@ async fn a_member_stays_down_from_its_nodes_deletion_until_its_machines() {
     rig.sim.remove(&compute_id("virtualMachineScaleSets/pool/virtualMachines/2"));
     rig.apply(service("web", &[80, 443], &[]));
     assert_eq!(settled_states(&mut rig).await, "--");
-    assert!(rig.is_ready("web") && !rig.ledger.keys().any(|key| key.starts_with("down:")));
+    assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+    assert!(!rig.ledger.keys().any(|key| key.starts_with("down:")), "{:?}", rig.ledger);
 }
 
 #[tokio::test(start_paused = true)]
@@ -259,6 +260,7 @@ async fn a_drain_goes_ahead_of_other_changes_and_a_refused_one_holds_up_none() {
     taint(&mut rig, NODES[1], true);
     rig.apply(service("web", &[80, 443], &[]));
     assert!(rig.run_until(20 * SECOND, |rig| rig.ports("web", "kubernetes") == [80, 443]).await);
+    rig.run_for(3 * SECOND).await;
     assert_told(&rig, "InvalidRequest");
     rig.sim.clear_faults();
     assert_eq!(settled_states(&mut rig).await, "-D-");

@@ -104,6 +104,12 @@ fn diff_one<'a>(
                 Write::new(scope, id, &body.etag, Action::Delete)
             }
             None => {
+                // A list of NICs goes along with its admin states, and is refused if a machine has come or gone.
+                let mut members =
+                    body.properties.pools.iter().flat_map(|it| it.properties.members.iter());
+                if members.any(|it| it.properties.interface.is_some()) {
+                    differ.view.confirm(&scope, &format!("the NICs of {id} at {:?}", body.etag))?;
+                }
                 let (tags, digest) = tags.unzip();
                 body.tags = tags.or(body.tags.take());
                 let mut write = Write::put(scope, &body, observed.is_some());

@@ -15,8 +15,8 @@ use super::model::{
 use crate::addresses::{INTERNET, PROBE_SOURCES};
 
 /// The lists whose items other resources refer to by ID.
-const CHILDREN: [&str; 4] =
-    ["backendAddressPools", "frontendIPConfigurations", "probes", "subnets"];
+const CHILDREN: [&str; 5] =
+    ["ipConfigurations", "backendAddressPools", "frontendIPConfigurations", "probes", "subnets"];
 
 /// The properties of each resource and child, by its ID in lower case.
 struct Resources<'a>(BTreeMap<String, &'a Value>);

@@ -19,6 +19,9 @@ use crate::addresses::PROBE_SOURCES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Link(pub u8);
 
+/// A member whose machine is off keeps its share of the packets until its probe has failed.
+const NOWHERE: Link = Link(u8::MAX);
+
 impl Link {
     pub fn interface(self) -> String {
         format!("vm{}", self.0)
@@ -34,8 +37,10 @@ pub fn balancing(
     let link_to = |address| machines.iter().find(|(_, it)| it.addresses.contains(&address));
     let (mut choices, mut translations) = (Vec::new(), Vec::new());
     for rule in &model.rules {
-        let members: Vec<_> =
-            rule.serving(&is_healthy).filter_map(|it| Some((link_to(it)?.0, it))).collect();
+        let members: Vec<_> = rule
+            .serving(&is_healthy)
+            .map(|it| (link_to(it).map_or(NOWHERE, |it| it.0), it))
+            .collect();
         if members.is_empty() {
             continue;
         }
@@ -59,6 +64,7 @@ pub fn balancing(
             translations.push(format!("{packets} ct mark {} dnat {ip} to {destination}", link.0));
         }
     }
+    choices.push(format!("ct mark {} drop", NOWHERE.0));
     choices.push("ct direction original ct mark != 0 meta mark set ct mark accept".to_owned());
     choices.extend(model.frontends.iter().map(|it| format!("{} daddr {it} drop", family(*it))));
     table(

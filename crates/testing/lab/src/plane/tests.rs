@@ -68,8 +68,19 @@ fn an_instance_is_a_member_by_its_profile_and_floating_ip_keeps_the_destination(
         let healthy = balancing(&model, &linked(&model), |_| true);
         assert!(healthy.contains("mod 1 seed 1 map { 0 : 2 }"), "{healthy}");
         assert!(healthy.contains(&format!("ct mark 2 dnat ip to {destination}")), "{healthy}");
+        let off = balancing(&model, &[], |_| true);
+        assert!(off.contains("map { 0 : 255 }") && off.contains("ct mark 255 drop"), "{off}");
         let unhealthy = balancing(&model, &linked(&model), |_| false);
         assert!(!unhealthy.contains("jhash") && unhealthy.contains("ip daddr 10.224.0.9 drop"));
+
+        let nic =
+            find(&mut resources, "virtualMachines/1/networkInterfaces/nic")["ipConfigurations"][0]
+                ["id"]
+                .clone();
+        let down = json!({"networkInterfaceIPConfiguration": {"id": nic}, "adminState": "Down"});
+        find(&mut resources, "loadBalancers/lb")["backendAddressPools"][0]["properties"]["loadBalancerBackendAddresses"] =
+            json!([{"properties": down}]);
+        assert_eq!(Model::parse(&resources).rules[0].serving(|_| true).count(), 0);
     }
 }
 
