@@ -46,6 +46,8 @@ pub struct Effect {
     pub services: BTreeSet<ServiceId>,
     /// Other Services that cannot be ready without it, and so are told if it fails.
     pub awaited_by: BTreeSet<ServiceId>,
+    /// The load balancers that cannot be written for one of those Services before it has ended.
+    pub leads_to: BTreeSet<ResourceId>,
     /// The Nodes whose pool membership it changes.
     pub nodes: Vec<String>,
     /// The Nodes whose admin state it changes, each with whether to `Down`.
@@ -76,6 +78,7 @@ impl Write {
                 deletes: action == Action::Delete,
                 services: BTreeSet::new(),
                 awaited_by: BTreeSet::new(),
+                leads_to: BTreeSet::new(),
                 nodes: Vec::new(),
                 drained: BTreeMap::new(),
                 records: Vec::new(),

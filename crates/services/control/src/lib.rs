@@ -5,6 +5,7 @@
 
 mod admission;
 mod controller;
+mod gathering;
 mod intake;
 mod locker;
 mod namespaces;

@@ -10,6 +10,8 @@ use azure::{ResourceId, Scope};
 use reconcile::{Drift, Labels, Observed, Policy, Refusal, ServiceId, Write};
 use services_plan::{Cluster, Ledger, LedgerChange, Memory, Node, Plan, Service, Settings};
 
+use crate::gathering::Gathering;
+
 /// After this many refusals in a row, the cause is unlikely to be any one Service.
 const HOPELESS_REFUSALS: u32 = 24;
 
@@ -21,6 +23,7 @@ pub struct Reconciler {
     cluster: Cluster,
     memory: Memory,
     executor: Executor,
+    gathering: Gathering,
     /// Resources whose write under way carries a Service that has been edited since.
     overtaken: BTreeSet<ResourceId>,
     /// What the plans have changed in the ledger since the caller last asked.
@@ -44,6 +47,7 @@ impl Reconciler {
         Self {
             executor: Executor::new(arm, settings.config.clone()),
             settings,
+            gathering: Gathering::default(),
             cluster: Cluster::default(),
             memory: Memory::new(policy, Ledger::from_records(ledger), now()),
             overtaken: BTreeSet::new(),
@@ -141,7 +145,8 @@ impl Reconciler {
         if self.memory.quarantine.end_idle_trials(is_idle) {
             plan = self.plan_once();
         }
-        let ready = self.executor.follow(&plan.reads, &plan.writes);
+        let mut ready = self.executor.follow(&plan.reads, &plan.writes);
+        self.gathering.hold(&mut ready, now());
         let ready: HashSet<_> = ready.into_iter().map(std::ptr::from_ref).collect();
         let ready =
             Vec::from_iter(plan.writes.iter().map(|it| ready.contains(&std::ptr::from_ref(it))));
@@ -169,6 +174,7 @@ impl Reconciler {
     pub fn send(&mut self, writes: &[Write]) {
         for write in writes {
             self.overtaken.remove(&write.resource);
+            self.gathering.sent(write, now());
             self.executor.send(write);
         }
     }
@@ -187,12 +193,14 @@ impl Reconciler {
             biased;
             results = self.executor.changed() => results,
             () = apply::sleep_until(self.memory.quarantine.next_expiry()) => Vec::new(),
+            () = apply::sleep_until(self.gathering.next_release) => Vec::new(),
         };
         results.iter().for_each(|result| self.learn(result));
         results
     }
 
     fn learn(&mut self, WriteResult { resource, effect, result, failures }: &WriteResult) {
+        self.gathering.ended(resource, effect, result.is_ok(), now());
         // The settings that Azure refused may be the ones just replaced.
         let is_overtaken = self.overtaken.remove(resource);
         let problem = result.as_ref().err().map(apply::problem);

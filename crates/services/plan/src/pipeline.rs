@@ -1,12 +1,12 @@
 //! One plan: the stages in their order, and the report that they add up to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use azure::{Kind, ResourceId};
 use reconcile::{Blocked, Drift, Observed, Problem, ServiceId, View};
 
 use crate::adopt::{absent_services, adopt};
-use crate::advance::{Progress, advance};
+use crate::advance::{Phase, Progress, advance};
 use crate::assign::{Assignment, Intent, assign};
 use crate::cluster::Cluster;
 use crate::diff::{Finding, diff};
@@ -109,7 +109,13 @@ fn plan_but_for(
     lessons.once_untagged =
         memory.ledger.overridden_tags.keys().filter(|id| !may_exist(id)).cloned().collect();
     lessons.drained.extend(diff.writes.iter().flat_map(|it| it.effect.records.iter().cloned()));
-    for write in diff.writes {
+    let unserved = services.iter().zip(&progress).filter(|(_, it)| it.phase < Phase::Serving);
+    let awaited: BTreeMap<_, _> =
+        unserved.filter_map(|(it, _)| Some((it.id(), &it.target()?.balancer))).collect();
+    for mut write in diff.writes {
+        let balancers = write.effect.services.iter().filter_map(|it| awaited.get(it));
+        write.effect.leads_to =
+            balancers.filter(|it| ***it != write.resource).map(|it| (*it).clone()).collect();
         match lint(&write, cluster, observed) {
             Ok(()) => plan.writes.push(write),
             Err(why) => {

@@ -169,3 +169,64 @@ async fn a_write_that_leaves_an_instances_etag_costs_no_list() {
     let lists = calls.iter().filter(|it| it.path.ends_with("/pool/virtualMachines")).count();
     assert!(lists <= 2, "{lists} lists");
 }
+
+/// A new process, on an Azure as slow as users report it.
+async fn at_azures_pace() -> Rig {
+    let mut rig = small().await;
+    let durations = [("publicIPAddresses", 3), ("networkSecurityGroups", 5), ("loadBalancers", 20)];
+    rig.sim.configure(|it| {
+        it.durations = durations.map(|(kind, seconds)| (kind.into(), seconds * SECOND)).into()
+    });
+    rig.restart().await;
+    rig.settle().await;
+    rig
+}
+
+/// The seconds until all are ready, and the writes to the load balancer. They are created 10 ms apart.
+async fn burst(
+    rig: &mut Rig,
+    round: usize,
+    count: usize,
+    annotations: &[(&str, &str)],
+) -> (u64, usize) {
+    rig.sim.clear_calls();
+    let (start, names) =
+        (Instant::now(), Vec::from_iter(names(count).map(|it| format!("{it}-{round}"))));
+    for name in &names {
+        rig.apply(service(name, &[80], annotations));
+        rig.run_for(SECOND / 100).await;
+    }
+    assert!(rig.run_until(90 * SECOND, |rig| names.iter().all(|it| rig.is_ready(it))).await);
+    let writes = rig.writes().iter().filter(|it| it.contains("loadBalancers/")).count();
+    (start.elapsed().as_secs(), writes)
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_azures_pace_a_burst_takes_one_write_to_the_load_balancer_and_a_lone_service_no_wait() {
+    for (count, annotations, most) in
+        [(1, &[][..], 23), (1, &GUARDED, 29), (100, &[], 24), (100, &GUARDED, 30)]
+    {
+        let mut rig = at_azures_pace().await;
+        // The first round has only the public IPs' pace to go by.
+        for round in 0..2 {
+            let (seconds, writes) = burst(&mut rig, round, count, annotations).await;
+            assert!(
+                seconds <= most && writes == 1,
+                "{count} {annotations:?}: {seconds} s, {writes} writes"
+            );
+            rig.run_for(300 * SECOND).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_write_waits_for_a_public_ip_that_hangs() {
+    let mut rig = at_azures_pace().await;
+    rig.sim.inject(put(Effect::SlowOperation(600 * SECOND), "/publicIPAddresses/").times(1));
+    rig.apply(service("stuck", &[80], &[]));
+    rig.run_for(SECOND / 100).await;
+    let (seconds, _) = burst(&mut rig, 0, 1, &[]).await;
+    assert!(seconds <= 25, "{seconds}");
+    rig.run_for(60 * SECOND).await;
+    assert!(burst(&mut rig, 1, 1, &[]).await.0 <= 25);
+}

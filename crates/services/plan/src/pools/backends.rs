@@ -45,6 +45,17 @@ pub fn find<'a>(
     }
     let pending = input.observed.pending.get(&pool.balancer);
     let joining = pending.filter(|it| it.joined_pools.contains(&pool.id)).map(|it| &it.addresses);
+    // A Node that is marked while it joins will be drained, and takes traffic until then.
+    let draining = input
+        .cluster
+        .nodes
+        .values()
+        .filter(|it| joining.is_some() && it.membership == Membership::Draining);
+    serving.extend(
+        draining
+            .flat_map(|it| &it.addresses)
+            .filter(|it| joining.is_some_and(|all| all.contains(*it))),
+    );
     leaving.extend(pool.listed().map(|(address, _)| address));
     leaving.extend(joining.into_iter().flatten());
     let staying: HashSet<_> = serving.iter().filter(|_| !leaving.is_empty()).collect();

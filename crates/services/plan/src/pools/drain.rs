@@ -265,7 +265,7 @@ impl std::fmt::Display for Listed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Address(address) => address.fmt(f),
-            Self::Machine(id) => f.write_str(&id.short()),
+            Self::Machine(id) => f.write_str(id.short()),
         }
     }
 }

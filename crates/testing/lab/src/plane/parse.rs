@@ -109,7 +109,7 @@ impl<'a> Resources<'a> {
             };
             let states: Vec<_> = listed.iter().filter_map(nic).collect();
             let with_state = |it: &Member| {
-                states.iter().find(|shown| shown.address == it.address).unwrap_or(it).clone()
+                *states.iter().find(|shown| shown.address == it.address).unwrap_or(it)
             };
             Some(by_nic.get(&id(pool)?)?.iter().map(with_state).collect())
         };

@@ -73,10 +73,9 @@ fn an_instance_is_a_member_by_its_profile_and_floating_ip_keeps_the_destination(
         let unhealthy = balancing(&model, &linked(&model), |_| false);
         assert!(!unhealthy.contains("jhash") && unhealthy.contains("ip daddr 10.224.0.9 drop"));
 
-        let nic =
-            find(&mut resources, "virtualMachines/1/networkInterfaces/nic")["ipConfigurations"][0]
-                ["id"]
-                .clone();
+        let nic = json!("the configuration");
+        find(&mut resources, "virtualMachines/1/networkInterfaces/nic")["ipConfigurations"][0]["id"] =
+            nic.clone();
         let down = json!({"networkInterfaceIPConfiguration": {"id": nic}, "adminState": "Down"});
         find(&mut resources, "loadBalancers/lb")["backendAddressPools"][0]["properties"]["loadBalancerBackendAddresses"] =
             json!([{"properties": down}]);

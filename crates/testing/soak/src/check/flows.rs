@@ -147,6 +147,10 @@ impl Checker {
                 Some(it) if self.machines.may_have_left(it) || self.machines.is_newborn(it) => {
                     return None;
                 }
+                // A pool with only UDP rules has no probe, and so cannot drain.
+                Some(it) if self.machines.is_marked(it) && flow.packet.protocol == "Udp" => {
+                    return None;
+                }
                 _ => promise(record),
             };
             Some((broken, format!("a settled Service lost {flow:?}")))

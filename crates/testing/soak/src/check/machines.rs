@@ -52,6 +52,10 @@ impl Ledger {
         self.leaving.contains(&address) || (self.may_not_drain && self.marked.contains(&address))
     }
 
+    pub fn is_marked(&self, address: IpAddr) -> bool {
+        self.marked.contains(&address)
+    }
+
     pub fn is_newborn(&self, address: IpAddr) -> bool {
         self.newborn.contains(&address)
     }
