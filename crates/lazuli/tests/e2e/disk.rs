@@ -159,12 +159,9 @@ async fn a_node_asks_arm_without_metadata_and_counts_the_machines_own_disks() ->
             json!([{"lun": 0, "name": "etcd", "createOption": "Empty", "diskSizeGB": 16}])
     });
     let metadata = format!("--instance-metadata-endpoint={}", world.server.imds_url("pool000001"));
-    let labels = json!({"node.kubernetes.io/instance-type": "Standard_D4s_v5"});
-    let metadata_of_node = json!({"name": "pool000001", "labels": labels});
-    world
-        .api
-        .apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata_of_node}))
-        .await?;
+    let mut node = sim::cluster::Cluster::new().scale_set("pool", 3).nodes().remove(1);
+    node["metadata"]["labels"] = json!({"node.kubernetes.io/instance-type": "Standard_D4s_v5"});
+    world.api.apply_node(node).await?;
     for flags in [
         &[][..],
         &[no_kubernetes],
