@@ -12,7 +12,7 @@ fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
 #[test]
 fn the_promises_hold_in_the_first_histories() {
     let mut drains = 0;
-    for seed in (0..30).chain([6003887]) {
+    for seed in (0..30).chain([6003887, 7014535, 7014698, 7015717]) {
         let outcome = History::new(seed).run();
         assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
         drains += outcome.counts.drains;

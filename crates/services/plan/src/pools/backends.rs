@@ -98,7 +98,10 @@ impl<'a> Finder<'_, 'a> {
                 Ok(())
             });
             // One list that cannot be read must not keep the rules of all Nodes from changing.
-            let may_be_in = may_join || node.machine().is_some_and(|it| self.listed.contains(it));
+            let is_draining = node.is_leaving && node.membership != Membership::Leaves;
+            let may_be_in = may_join
+                || is_draining
+                || node.machine().is_some_and(|it| self.listed.contains(it));
             self.found
                 .serving
                 .extend(node.addresses.iter().filter(|_| added.is_err() && may_be_in));

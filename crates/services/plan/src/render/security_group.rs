@@ -292,14 +292,19 @@ impl<'a> Renderer<'a> {
             }
             let is_node = ownership.is_node(address);
             let is_at_least = |standing| self.pools.addresses.is_at_least(address, standing);
-            // Nobody looks after the pool of a Service that is gone or going, so any Node may still be in it.
+            // Nobody looks after the pool of a Service that is gone or going, nor that of a rule which is still being
+            // written, so any Node may be in it.
             let is_unwatched = || {
                 let mut claimers = rule
                     .ports()
                     .into_iter()
                     .flatten()
                     .flat_map(|it| ownership.at_port(address, it));
-                claimers.any(|(_, it)| it.observed.is_absent || it.service().is_leaving)
+                claimers.any(|(_, it)| {
+                    let has_rules_coming =
+                        it.observed.pending.iter().any(|id| id.is(azure::Kind::LOAD_BALANCER));
+                    it.observed.is_absent || it.service().is_leaving || has_rules_coming
+                })
             };
             let is_needed = is_at_least(Standing::Backend)
                 || (is_guard && (is_at_least(Standing::Leaving) || is_unwatched()));

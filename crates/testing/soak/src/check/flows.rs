@@ -143,12 +143,12 @@ impl Checker {
                 {
                     return None;
                 }
-                Some(it) if self.machines.is_braked(it) => Promise::DeleteOnEvidence,
-                Some(it) if self.machines.may_have_left(it) || self.machines.is_newborn(it) => {
-                    return None;
-                }
                 // A pool with only UDP rules has no probe, and so cannot drain.
                 Some(it) if self.machines.is_marked(it) && flow.packet.protocol == "Udp" => {
+                    return None;
+                }
+                Some(it) if self.machines.is_braked(it) => Promise::DeleteOnEvidence,
+                Some(it) if self.machines.may_have_left(it) || self.machines.is_newborn(it) => {
                     return None;
                 }
                 _ => promise(record),
