@@ -7,4 +7,4 @@ pub mod preview;
 pub mod survey;
 pub mod terminal;
 
-use services_trace::words;
+use reconcile::words;

@@ -152,12 +152,11 @@ impl Diagnosis {
             (Check::Orphans, has_cluster, "none"),
         ];
         for (check, was_made, text) in clean {
-            let unchecked = |why| check.finds(Level::Unchecked, why, "Mend that first.");
             match () {
                 () if self.findings.iter().any(|it| it.check == check) => {}
                 () if was_made && is_complete => self.add(check.ok(text)),
-                () if was_made => self.add(unchecked("not all could be read")),
-                () if sees_balancers => self.add(unchecked("it needs Kubernetes")),
+                () if was_made => self.add(check.blocked("not all could be read")),
+                () if sees_balancers => self.add(check.blocked("it needs Kubernetes")),
                 () => {}
             }
         }
@@ -221,13 +220,7 @@ async fn trace_services(
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => match Network::read(arm, config, service, nodes).await {
                 Ok(network) => new.insert(network),
-                Err(error) => {
-                    return vec![Check::Traffic.finds(
-                        Level::Unchecked,
-                        causes(&error),
-                        "Mend that first.",
-                    )];
-                }
+                Err(error) => return vec![Check::Traffic.blocked(causes(&error))],
             },
         };
         let slices = cluster.objects.slices.get(parsed.key.as_str()).map_or(&[][..], Vec::as_slice);

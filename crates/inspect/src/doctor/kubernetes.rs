@@ -49,7 +49,7 @@ impl Check {
                 format!("the kubeconfig may not {right}"),
                 "Grant it that, to have this checked.",
             ),
-            Unread::Failed(why) => self.finds(Level::Unchecked, why, "Try again."),
+            Unread::Failed(why) => self.interrupted(why),
         }
     }
 }

@@ -62,9 +62,7 @@ impl Stock<'_> {
         let (mut findings, mut read_only, mut undeletable) =
             (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for list in lists {
-            let unread = |error: arm::Error| {
-                Check::Locks.finds(Level::Unchecked, error.to_string(), "Try again.")
-            };
+            let unread = |error: arm::Error| Check::Locks.interrupted(error.to_string());
             for lock in list.map_err(|error| findings.push(unread(error))).unwrap_or_default() {
                 if lock.properties.level == "ReadOnly"
                     && lock.resource().is_none_or(|id| written.contains(&id))

@@ -135,6 +135,16 @@ impl Check {
         }
     }
 
+    /// The check cannot be made until the cause is mended.
+    fn blocked(self, why: impl Into<String>) -> Finding {
+        self.finds(Level::Unchecked, why, "Mend that first.")
+    }
+
+    /// A read that the check needs has failed, and may pass the next time.
+    fn interrupted(self, why: impl Into<String>) -> Finding {
+        self.finds(Level::Unchecked, why, "Try again.")
+    }
+
     pub fn finds(
         self,
         level: Level,
@@ -174,9 +184,7 @@ impl Diagnosis {
         let is_left =
             |check: &Check| *check >= first && self.findings.iter().all(|it| it.check != *check);
         let left: Vec<_> = Check::ALL.into_iter().filter(is_left).collect();
-        self.extend(
-            left.into_iter().map(|check| check.finds(Level::Unchecked, why, "Mend that first.")),
-        );
+        self.extend(left.into_iter().map(|check| check.blocked(why)));
     }
 
     pub fn findings(&self) -> &[Finding] {

@@ -235,9 +235,7 @@ fn unlisted(group: &str, error: &arm::Error, assign: &str) -> Finding {
             );
             check.finds(Level::Problem, text, assign)
         }
-        _ => {
-            check.finds(Level::Unchecked, format!("resource group {group}: {error}"), "Try again.")
-        }
+        _ => check.interrupted(format!("resource group {group}: {error}")),
     }
 }
 

@@ -76,13 +76,7 @@ pub fn judge(lists: Vec<(Provider, Option<arm::Result<Vec<Usage>>>)>) -> Vec<Fin
     for (provider, list) in lists {
         match list {
             None => lacking.push(provider.action()),
-            Some(Err(error)) => {
-                findings.push(Check::Quotas.finds(
-                    Level::Unchecked,
-                    error.to_string(),
-                    "Try again.",
-                ));
-            }
+            Some(Err(error)) => findings.push(Check::Quotas.interrupted(error.to_string())),
             Some(Ok(list)) => {
                 usages.extend(
                     list.into_iter().filter(|it| provider.matters(it)).map(|it| (provider, it)),

@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use reconcile::{Family, ServiceId};
-use services_plan::Listening;
 use services_plan::annotation::PREFIX;
+use services_plan::{Listening, is_ready};
 use services_trace::addresses::{Addresses, range};
 
 pub struct Asked<'a> {
@@ -124,9 +124,4 @@ pub fn protocol(port: &ServicePort) -> &'static str {
 fn port_in<'a>(slice: &'a EndpointSlice, port: &ServicePort) -> Option<&'a EndpointPort> {
     let name = port.name.as_deref().unwrap_or_default();
     slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name)
-}
-
-/// Kubernetes reads a missing condition as ready.
-pub fn is_ready(endpoint: &Endpoint) -> bool {
-    endpoint.conditions.as_ref().and_then(|it| it.ready) != Some(false)
 }

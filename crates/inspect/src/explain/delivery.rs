@@ -1,10 +1,10 @@
 //! The last steps, from the Node to a Pod.
 
 use azure::config::ProbeMode;
+use services_plan::is_ready;
 use services_trace::addresses::Addresses;
 use services_trace::{Backend, Clients, Forwarding, REPAIR};
 
-use super::asked::is_ready;
 use super::path::Tracer;
 use super::{Stage, Verdict};
 use crate::words::{count, some_of};

@@ -8,6 +8,7 @@ use lazuli_inspect::explain::{Match, Path, Stage, Verdict};
 use serde_json::{Value, json};
 use sim::cluster::{Cluster, network_id};
 use soak::traffic::{self, Packet};
+use testkit::fuzz::pick;
 
 use crate::rig::*;
 
@@ -26,10 +27,6 @@ const SOURCE_RANGES: [&str; 6] = [
     "2001:db8::/48",
     "fd00:224::/64",
 ];
-
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
-}
 
 fn random_cluster(random: &mut Rng) -> Rig {
     let size = random.usize(1..4);

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use services_plan::annotation::PREFIX;
 use sim::cluster::{Cluster, network_id};
 use soak::traffic::{Network, Packet, Verdict};
+use testkit::fuzz::pick;
 
 use crate::rig::{Rig, text};
 use crate::scenes::service;
@@ -38,10 +39,6 @@ const RANGES: [&str; 7] = [
 
 /// A Service, its address, a protocol, a port and a source.
 type Way = (String, String, String, u16, IpAddr);
-
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
-}
 
 fn random_cluster(random: &mut Rng, is_dual_stack: bool) -> Rig {
     let cluster = match random.u8(..3) {

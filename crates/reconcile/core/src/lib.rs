@@ -17,6 +17,7 @@ mod quarantine;
 mod service_id;
 mod taggings;
 mod view;
+pub mod words;
 mod write;
 
 pub use backoff::backoff;

@@ -28,8 +28,12 @@ impl Cluster {
     }
 }
 
-/// The Nodes on which a slice has a ready endpoint. Kubernetes takes an unknown state for ready.
+/// Kubernetes reads a missing condition as ready.
+pub fn is_ready(endpoint: &Endpoint) -> bool {
+    endpoint.conditions.as_ref().and_then(|it| it.ready) != Some(false)
+}
+
+/// The Nodes on which a slice has a ready endpoint.
 pub fn ready_nodes(slice: &EndpointSlice) -> impl Iterator<Item = String> {
-    let is_ready = |it: &&Endpoint| it.conditions.as_ref().is_none_or(|it| it.ready != Some(false));
-    slice.endpoints.iter().filter(is_ready).filter_map(|it| it.node_name.clone())
+    slice.endpoints.iter().filter(|it| is_ready(it)).filter_map(|it| it.node_name.clone())
 }

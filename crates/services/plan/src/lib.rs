@@ -37,7 +37,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 
-pub use cluster::{Cluster, ready_nodes};
+pub use cluster::{Cluster, is_ready, ready_nodes};
 pub use ledger::{Ledger, LedgerChange};
 pub use listening::Listening;
 pub use memory::Memory;

@@ -2,6 +2,7 @@
 
 use azure::model::Probe;
 use reconcile::Family;
+use reconcile::words::some_of;
 use services_plan::annotation::PREFIX;
 
 use crate::clients::Clients;
@@ -12,7 +13,6 @@ use crate::ruling::{Ruling, is_denied_everywhere, rule_on};
 use crate::security::Match;
 use crate::step::{Cause, Path, Stage, Verdict};
 use crate::tags;
-use crate::words::some_of;
 
 pub const NO_SOURCE: &str = "none of the Service's sources is valid, so it is closed to everyone";
 const NO_RULES: &str = "azure-disable-load-balancer-nsg-rule";

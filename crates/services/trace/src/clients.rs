@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use reconcile::Family;
+use reconcile::words::some_of;
 use services_plan::Listening;
 
 use crate::addresses::{Addresses, range};
 use crate::tags::{INTERNET, Tags, VIRTUAL_NETWORK, probe_source, public};
-use crate::words::some_of;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Clients {

@@ -16,7 +16,6 @@ mod ruling;
 mod security;
 mod step;
 pub mod tags;
-pub mod words;
 
 pub use clients::Clients;
 pub use network::{Backend, Front, Network, ROUTE_TABLE, SECURITY_GROUP, linked};

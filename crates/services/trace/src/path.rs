@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use azure::Config;
 use azure::model::{Pool, Rule};
 use reconcile::Family;
+use reconcile::words::{count, some_of};
 use services_plan::Listening;
 use services_plan::annotation::PREFIX;
 
@@ -12,7 +13,6 @@ use crate::clients::Clients;
 use crate::network::{Backend, Front, Network};
 use crate::step::{Cause, Path, Stage, Step, Verdict};
 use crate::tags;
-use crate::words::{count, some_of};
 
 pub const REPAIR: &str = "The controller puts it back unless the Service is refused, or its drift repair is off or paused. See lazuli plan.";
 

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use azure::model::{SecurityGroup, SecurityRule, SecurityRuleProperties};
+use reconcile::words::some_of;
 use serde::Serialize;
 
 use crate::addresses::Addresses;
 use crate::tags::{Members, Tags, items};
-use crate::words::some_of;
 
 /// Name, priority, source and destination. Azure lets nobody change them.
 const DEFAULT_RULES: [(&str, u32, &str, &str); 3] = [

@@ -21,6 +21,10 @@ const AWKWARD: &[&str] = &[
     "/0", "/32", "/128", "::", "::ffff:1.2.3.4", "0.0.0.0",
 ];
 
+pub fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
 /// Runs `test` on `cases` inputs, times `LAZULI_FUZZ_SCALE`. A failure shows a shrunken input.
 #[track_caller]
 #[expect(clippy::panic, reason = "it fails the test that calls it")]

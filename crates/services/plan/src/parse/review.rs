@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use azure::{Config, Name};
 use k8s_openapi::api::core::v1 as core;
+use reconcile::words::first_of;
 use reconcile::{Family, Labels};
 
 use super::desired::{AddressSource, DesiredService};
@@ -144,11 +145,7 @@ fn served_ports(service: &DesiredService) -> BTreeSet<Name> {
 }
 
 fn listed(items: BTreeSet<Name>) -> String {
-    let named: Vec<_> = items.iter().take(MOST_LISTED).map(Name::as_str).collect();
-    match items.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
+    first_of(MOST_LISTED, items)
 }
 
 /// Only Azure knows which address a named public IP has, or which subnet holds one, so some may stay.
