@@ -76,6 +76,7 @@ impl Reconciler {
         let known = self.cluster.services.get(&service.id);
         if !known.is_some_and(|known| known.asks_the_same(&service)) {
             self.memory.forget(&service.id);
+            self.gathering.edited(&service.id, now());
             let pending = self.executor.observed().pending.iter();
             let carrying = pending.filter(|(_, effect)| effect.services.contains(&service.id));
             self.overtaken.extend(carrying.map(|(resource, _)| resource.clone()));

@@ -220,6 +220,33 @@ async fn at_azures_pace_a_burst_takes_one_write_to_the_load_balancer_and_a_lone_
 }
 
 #[tokio::test(start_paused = true)]
+async fn at_azures_pace_deletions_in_a_row_take_one_write_to_the_load_balancer() {
+    for (count, most) in [(1, 23), (100, 26)] {
+        let mut rig = at_azures_pace().await;
+        // The second round is a new process's, which knows no pace.
+        for round in 0..2 {
+            burst(&mut rig, round, count, &[]).await;
+            if round == 1 {
+                rig.restart().await;
+            }
+            rig.run_for(300 * SECOND).await;
+            rig.sim.clear_calls();
+            let start = Instant::now();
+            let names = Vec::from_iter(names(count).map(|it| format!("{it}-{round}")));
+            for name in &names {
+                rig.delete(name);
+                rig.run_for(SECOND / 100).await;
+            }
+            assert!(rig.run_until(90 * SECOND, |rig| !names.iter().any(|it| rig.has(it))).await);
+            let writes = rig.writes().iter().filter(|it| it.contains("loadBalancers/")).count();
+            let seconds = start.elapsed().as_secs();
+            assert!(seconds <= most && writes == 1, "{count}: {seconds} s, {writes} writes");
+            rig.run_for(300 * SECOND).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_write_waits_for_a_public_ip_that_hangs() {
     let mut rig = at_azures_pace().await;
     rig.sim.inject(put(Effect::SlowOperation(600 * SECOND), "/publicIPAddresses/").times(1));
