@@ -103,6 +103,11 @@ impl ResourceId {
         ResourceGroup { subscription: subscription.into(), name: name.into() }
     }
 
+    pub fn is_in(&self, group: &ResourceGroup) -> bool {
+        let [.., subscription, _, name] = self.first_segments::<5>();
+        group.name == name && group.subscription == subscription
+    }
+
     /// Whether this is a top-level resource of `kind`.
     pub fn is(&self, kind: Kind) -> bool {
         self.is_under(kind) && count_segments(&self.0) == TOP_LEVEL_SEGMENTS

@@ -103,7 +103,7 @@ pub fn backend_port(rule: &Rule) -> Option<(Protocol, u16)> {
 }
 
 pub fn is_at_home(input: Input<'_>, ip: &ResourceId) -> bool {
-    ip.group() == input.config.public_ip_group
+    ip.is_in(&input.config.public_ip_group)
 }
 
 /// The cluster's Services and the `absent` ones, oldest first.
@@ -145,7 +145,9 @@ pub fn adopt<'a>(
         if stored.is_none() || input.memory.is_restored {
             claim_unfinished(input, &mut it, stored.is_some());
         }
-        claim_entries(input, &mut it, &denied, stored.is_some());
+        // An earlier process may have gone on with a change after it last stored the claim.
+        let is_whole = stored.is_some_and(|it| !(input.memory.is_restored && it.is_changing));
+        claim_entries(input, &mut it, &denied, is_whole);
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);
@@ -252,7 +254,7 @@ fn claim_entries<'a>(
     input: Input<'a>,
     it: &mut ObservedService<'a>,
     denied: &HashSet<IpAddr>,
-    is_stored: bool,
+    is_whole: bool,
 ) {
     let (mut has_entries, mut denies) = (false, false);
     let applied = it.service.applied.as_ref();
@@ -268,7 +270,7 @@ fn claim_entries<'a>(
         has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
         denies |= rules.clone().any(|rule| match rule.ports() {
             Some(_) => rule.denies() && rule.concerns(&it.claim.ports),
-            None => rule.denies_all() && (has_denied || !is_stored || !denied.contains(&address)),
+            None => rule.denies_all() && (has_denied || !is_whole || !denied.contains(&address)),
         });
     }
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();

@@ -13,7 +13,6 @@
 //! it needs a frontend only while it serves. And an address starts at `Serving` if there is nothing
 //! to restrict and no traffic to interrupt.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 
 use azure::Scope;
@@ -333,9 +332,7 @@ fn may_attach<'a>(
     }
     let Some(ip) = &frontend.ip else { return Ok(()) };
     let Some(observed) = ip.observed else { return Err(view.awaiting(&ip_scope(&ip.id), &ip.id)) };
-    let mut completed = Cow::Borrowed(observed.resource);
-    ip.complete(&mut completed, &service.claim.key, input.config);
-    if matches!(completed, Cow::Owned(_)) || observed.state() == State::Failed {
+    if !ip.is_complete || observed.state() == State::Failed {
         return Err(view.awaiting(&ip_scope(&ip.id), &ip.id));
     }
     if is_new || service.claim.is_changing {

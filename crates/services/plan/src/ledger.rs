@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use azure::{Kind, Name, ResourceId};
 use reconcile::brake::BrakeRecord;
@@ -14,18 +15,22 @@ use reconcile::{OverriddenTags, ServiceId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::parse::Ports;
+use crate::parse::{Access, Ports};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
-    pub(crate) services: BTreeMap<ServiceId, Claim>,
-    /// The addresses of Nodes, each with its machine, until no pool or security rule has them.
-    pub(crate) nodes: BTreeMap<IpAddr, Option<ResourceId>>,
+    pub(crate) services: Claims,
+    pub(crate) nodes: NodeRecords,
     /// The pool members that we have set Down, as `{load balancer}/{pool}/{member}`.
     pub(crate) drained: BTreeSet<String>,
     pub(crate) brake: BrakeRecord,
     pub(crate) overridden_tags: OverriddenTags,
 }
+
+// These two are large, so a plan and the ledger share them.
+pub type Claims = Arc<BTreeMap<ServiceId, Claim>>;
+/// The addresses of Nodes, each with its machine, until no pool or security rule has them.
+pub type NodeRecords = Arc<BTreeMap<IpAddr, Option<ResourceId>>>;
 
 /// A record's key, and its new value or `None` to remove it.
 pub type LedgerChange = (String, Option<String>);
@@ -63,6 +68,9 @@ pub struct Claim {
     /// The digest of the last applied settings that our writes have moved it away from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
+    /// Whom its entries on the Nodes last admitted, while it is refused and has no settings to go by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<Access>,
 }
 
 impl Claim {
@@ -96,8 +104,9 @@ impl Ledger {
             records.iter().filter_map(read).collect()
         }
         Self {
-            services: section(records, SERVICE, |id| id.strip_prefix('a').map(ServiceId::from_uid)),
-            nodes: section(records, NODE, |address| address.parse().ok()),
+            services: section(records, SERVICE, |id| id.strip_prefix('a').map(ServiceId::from_uid))
+                .into(),
+            nodes: section(records, NODE, |address| address.parse().ok()).into(),
             drained: section::<_, bool>(records, DOWN, |it| Some(it.to_owned()))
                 .into_keys()
                 .collect(),
@@ -113,7 +122,7 @@ impl Ledger {
             before: &BTreeMap<K, V>,
             after: &BTreeMap<K, V>,
         ) -> Vec<LedgerChange> {
-            if before == after {
+            if std::ptr::eq(before, after) || before == after {
                 return Vec::new();
             }
             let gone = before.keys().filter(|key| !after.contains_key(key));

@@ -17,7 +17,7 @@ use crate::memory::Memory;
 use crate::names;
 use crate::observe::{Network, ObservedIp, ip_scope};
 use crate::orphan_search;
-use crate::parse::Service;
+use crate::parse::{Access, Service};
 use crate::pools::{Pools, memberships};
 use crate::render::render;
 use crate::report::{Confirmed, Lessons, Outcome, Plan, Report};
@@ -93,14 +93,19 @@ fn plan_but_for(
             .insert(id.clone(), pool.users.iter().map(|it| services[*it].id().clone()).collect());
         lessons.members.insert(id.clone(), pool.known_members.clone());
     }
-    for ((service, progress), finding) in services.iter().zip(&progress).zip(diff.findings) {
+    let (mut claims, mut reports) = (Vec::new(), Vec::new());
+    for (position, finding) in diff.findings.into_iter().enumerate() {
+        let (service, progress) = (&services[position], &progress[position]);
         let unfinished = unfinished(&view, service, progress, &finding);
-        let claim = next_claim(input, service, &pools, &finding, unfinished.is_none());
-        lessons.claims.extend(claim.map(|claim| (service.id().clone(), claim)));
+        let admitted = rendered.security_group.as_ref().and_then(|it| it.admitted.get(&position));
+        let claim = next_claim(input, service, &pools, &finding, admitted, unfinished.is_none());
+        claims.extend(claim.map(|claim| (service.id().clone(), claim)));
         if !service.observed.is_absent {
-            plan.services.insert(service.id().clone(), report(service, unfinished, finding));
+            reports.push((service.id().clone(), report(service, unfinished, finding)));
         }
     }
+    (lessons.claims, plan.services) =
+        (BTreeMap::from_iter(claims).into(), BTreeMap::from_iter(reports));
     let may_exist = |id: &ResourceId| {
         observed.listings.values().any(|listing| listing.contains_key(id))
             || config.security_group.as_ref() == Some(id)
@@ -200,6 +205,7 @@ fn next_claim<'a>(
     service: &Assignment<'a>,
     pools: &Pools<'a>,
     finding: &Finding,
+    admitted: Option<&Access>,
     is_finished: bool,
 ) -> Option<Claim> {
     let observed = service.observed;
@@ -233,6 +239,8 @@ fn next_claim<'a>(
     {
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
+    let is_kept = matches!(service.intent, Intent::Keep);
+    claim.admitted = admitted.cloned().or(claim.admitted.filter(|_| is_kept));
     claim.resources.extend(finding.resources.iter().cloned());
     Some(claim)
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use reconcile::brake::Verdict;
 use reconcile::{Notice, Problem, Reads, ServiceId, Write};
 
-use crate::ledger::Claim;
+use crate::ledger::{Claims, NodeRecords};
 use crate::orphan::Orphan;
 use crate::parse::{Condition, Revision, Service};
 
@@ -31,8 +31,8 @@ pub struct Plan {
 /// What a plan hands to the next one, through [`crate::Memory`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lessons {
-    pub claims: BTreeMap<ServiceId, Claim>,
-    pub nodes: BTreeMap<IpAddr, Option<ResourceId>>,
+    pub claims: Claims,
+    pub nodes: NodeRecords,
     pub drained: BTreeSet<String>,
     pub verdict: Verdict,
     /// Pool members without a Node, in sets that have Nodes.

@@ -2,6 +2,11 @@
 
 use lazuli_soak::{History, Promise, Sabotage};
 
+const FOUND_WITH_LEAVING_NODES: [u64; 11] = [
+    6002721, 6003887, 7014535, 7014698, 7015717, 8000084, 8004685, 8014023, 8014405, 8019349,
+    8019740,
+];
+
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
         let violations = History::new(seed).without_leaving_nodes().run().violations;
@@ -12,7 +17,7 @@ fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
 #[test]
 fn the_promises_hold_in_the_first_histories() {
     let mut drains = 0;
-    for seed in (0..30).chain([6003887, 7014535, 7014698, 7015717]) {
+    for seed in (0..30).chain(FOUND_WITH_LEAVING_NODES) {
         let outcome = History::new(seed).run();
         assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
         drains += outcome.counts.drains;
@@ -29,7 +34,7 @@ fn the_promises_hold_in_histories_that_once_broke_one() {
         5944, 1839, 3888, 4095, 4360, 6572, 7500, 7701, 8435, 8557, 9014, 9044, 9187,
     ]);
     assert_sound([21174, 21267, 21859, 24104, 24870, 25168, 30527, 31077]);
-    assert_sound([5006825, 5007897, 5016926, 5020079]);
+    assert_sound([5006825, 5007897, 5008549, 5016926, 5020079]);
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub fn choose<'a>(
     let id = match source {
         AddressSource::PublicIp { id, .. } => id.clone(),
         AddressSource::Address { address, field } => {
-            match ips.at(*address).find(|it| it.id().group() == *group) {
+            match ips.at(*address).find(|it| it.id().is_in(group)) {
                 Some(ip) => ip.id().clone(),
                 None => {
                     let why = format!(
@@ -61,7 +61,9 @@ pub fn choose<'a>(
         None => Some(&desired.new_ip_tags),
         Some(_) => desired.ip_tags.as_ref().filter(|_| input.config.mutate_ip_tags),
     };
-    Ok(TargetIp { id, observed, prefix, dns_label: desired.dns_label.as_ref(), ip_tags })
+    let dns_label = desired.dns_label.as_ref();
+    let ip = TargetIp { id, observed, prefix, dns_label, ip_tags, is_complete: false };
+    Ok(ip.judged(&service.claim.key, input.config))
 }
 
 /// The IP that stands in for the Service's own. It has no DNS label, since only one IP can have that.
@@ -87,5 +89,13 @@ pub fn trial<'a>(
     let id =
         observed.map(|ip| ip.id().clone()).or_else(|| ids.find(|id| network.ips.get(id).is_none()));
     let ip_tags = Some(&desired.new_ip_tags);
-    TargetIp { id: id.unwrap_or_default(), observed, prefix: None, dns_label: None, ip_tags }
+    TargetIp {
+        id: id.unwrap_or_default(),
+        observed,
+        prefix: None,
+        dns_label: None,
+        ip_tags,
+        is_complete: false,
+    }
+    .judged(&service.claim.key, input.config)
 }

@@ -63,6 +63,8 @@ pub struct TargetIp<'a> {
     pub dns_label: Option<&'a Option<Name>>,
     /// The IP tags to set, if Azure lets them be set.
     pub ip_tags: Option<&'a BTreeMap<String, String>>,
+    /// It exists, and [`TargetIp::complete`] would change nothing.
+    pub is_complete: bool,
 }
 
 impl<'a> Target<'a> {
@@ -175,6 +177,15 @@ impl<'a> Target<'a> {
 impl TargetIp<'_> {
     pub fn is_managed(&self) -> bool {
         self.observed.is_none_or(ObservedIp::is_managed)
+    }
+
+    pub(super) fn judged(self, key: &Name, config: &Config) -> Self {
+        let is_complete = self.observed.is_some_and(|observed| {
+            let mut ip = Cow::Borrowed(observed.resource);
+            self.complete(&mut ip, key, config);
+            matches!(ip, Cow::Borrowed(_))
+        });
+        Self { is_complete, ..self }
     }
 
     /// Gives the IP what the Service cannot do without. It stays borrowed if it has all that.

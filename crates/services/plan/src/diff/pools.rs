@@ -91,12 +91,20 @@ impl<'a> Filler<'_, '_, 'a> {
 
     /// Tells whether the deny entries of the pool's rules are in place on a machine's addresses.
     fn is_guarded(&self) -> impl Fn(&[IpAddr]) -> bool + use<'a> {
-        let (group, family) = (self.differ.input.network.group(), self.pool.family);
+        let input = self.differ.input;
+        let (group, family) = (input.network.group(), self.pool.family);
         // `None` leaves it to the entries that other Nodes have.
         let denies = |it: &Assignment<'_>| {
-            let denies = it.denies_on(&self.pool.balancer, self.pool.fill < Fill::Changing);
-            (denies || it.target().is_some_and(|it| it.is_built_on(&self.pool.balancer)))
-                .then_some(denies)
+            let is_built = it.target().is_some_and(|it| it.is_built_on(&self.pool.balancer));
+            let may_deny = || {
+                input.hides_entries_for_now()
+                    || it.claim.denies
+                    || it.service().versions().any(|it| it.access.denies_others)
+            };
+            // A security group that cannot be read does not show those.
+            let denies = it.denies_on(&self.pool.balancer, self.pool.fill < Fill::Changing)
+                || (!is_built && input.network.security_group.is_err() && may_deny());
+            (denies || is_built).then_some(denies)
         };
         let users = self.differ.services.iter();
         let is_being_written =
@@ -153,7 +161,7 @@ impl<'a> Filler<'_, '_, 'a> {
 
     fn by_interface(&mut self) -> Step<()> {
         // NICs cannot join a pool that lists addresses.
-        if self.pool.listed().next().is_some() {
+        if !self.pool.listed.is_empty() {
             let mut body = self.observed.clone();
             (body.properties.members, body.properties.network) = ([].into_iter().collect(), None);
             return self.write(Action::Put(json!(body)), |write| {
@@ -175,7 +183,7 @@ impl<'a> Filler<'_, '_, 'a> {
     /// Members change by a write to the pool, because what a write to the load balancer does to them is not documented.
     fn by_address(&mut self) -> Step<()> {
         let (pool, config) = (self.pool, self.differ.input.config);
-        let (has_addresses, has_nics) = (pool.listed().next().is_some(), pool.has_nics());
+        let (has_addresses, has_nics) = (!pool.listed.is_empty(), pool.has_nics());
         if has_nics && !has_addresses {
             self.check_no_private_link()?;
         }
@@ -205,14 +213,15 @@ impl<'a> Filler<'_, '_, 'a> {
             }
             return wait(format!("taking the NICs out of {}", pool.id.short()));
         }
-        let members =
-            pool.members.iter().filter(|it| pool.takes_members || matches!(it, Cow::Borrowed(_)));
-        let is_as_listed = members.clone().all(|it| matches!(it, Cow::Borrowed(_)));
-        if is_as_listed && members.clone().count() == self.pool.listed().count() {
+        let members = pool
+            .members
+            .iter()
+            .filter(|(_, it)| pool.takes_members || matches!(it, Cow::Borrowed(_)));
+        let new = members.clone().filter(|(_, it)| matches!(it, Cow::Owned(_)));
+        let new: Vec<_> = new.map(|(address, _)| *address).collect();
+        if new.is_empty() && members.clone().count() == pool.listed.len() {
             return Ok(());
         }
-        let new = members.clone().filter(|it| matches!(it, Cow::Owned(_)));
-        let new: Vec<_> = new.filter_map(|it| it.properties.address()).collect();
         if !new.is_empty() && !self.is_guarded()(&new) {
             return wait("restricting the Nodes before they take traffic");
         }
@@ -221,7 +230,7 @@ impl<'a> Filler<'_, '_, 'a> {
         };
         let mut body = self.observed.clone();
         body.properties.network.get_or_insert_with(|| Link::to(vnet.clone()));
-        body.properties.members = members.map(|it| it.clone().into_owned()).collect();
+        body.properties.members = members.map(|(_, it)| it.clone().into_owned()).collect();
         // Azure takes the network from the pool or from its members, not from both.
         body.properties
             .members
@@ -338,7 +347,7 @@ fn node_with<'a>(differ: &mut Differ<'_, 'a>, nic: &ResourceId) -> Option<&'a No
     let (input, view) = (differ.input, &mut *differ.view);
     input.cluster.nodes.values().find(|node| {
         let id = node.find_machine(view).ok().flatten();
-        let id = id.filter(|id| id.is(Kind::VM) && id.group() == input.config.group);
+        let id = id.filter(|id| id.is(Kind::VM) && id.is_in(&input.config.group));
         id.is_some_and(|id| view.machine(&id).is_ok_and(|vm| vm.is_some_and(has_it)))
     })
 }

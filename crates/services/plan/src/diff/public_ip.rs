@@ -33,7 +33,8 @@ pub fn diff<'a>(differ: &mut Differ<'_, 'a>, rendered: &BTreeMap<&'a ResourceId,
 
 fn diff_one<'a>(differ: &mut Differ<'_, 'a>, id: &'a ResourceId, rendered: &RenderedIp<'a>) {
     let (input, services) = (differ.input, differ.services);
-    let observed = input.network.ips.get(id);
+    let observed =
+        rendered.users.first().map_or_else(|| input.network.ips.get(id), |(.., ip)| ip.observed);
     let mut body = match (observed, rendered.users.first()) {
         (Some(ip), _) => Cow::Borrowed(ip.resource),
         (None, Some(&(service, target, ip))) => {
@@ -47,9 +48,7 @@ fn diff_one<'a>(differ: &mut Differ<'_, 'a>, id: &'a ResourceId, rendered: &Rend
     let mut changed = Changed::new();
     for &(service, _, ip) in &rendered.users {
         // Judged by what Azure has, since a neighbour's change may have put it right already.
-        let mut alone = observed.map_or_else(|| body.clone(), |ip| Cow::Borrowed(ip.resource));
-        ip.complete(&mut alone, &services[service].claim.key, input.config);
-        let differs = matches!(alone, Cow::Owned(_));
+        let differs = !ip.is_complete;
         if (differs || state == State::Failed) && differ.admits(service, id) {
             ip.complete(&mut body, &services[service].claim.key, input.config);
             changed.insert(service, differs);

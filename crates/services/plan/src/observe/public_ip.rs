@@ -68,7 +68,7 @@ impl<'a> ObservedIp<'a> {
         let holder = ip.properties.holder.as_ref().or(ip.properties.nat_gateway.as_ref());
         let is_listed = |holder: &ResourceId| {
             holder.is_under(Kind::LOAD_BALANCER)
-                && holder.group() == view.config.load_balancer_group
+                && holder.is_in(&view.config.load_balancer_group)
                 && !view.unreadable().iter().any(|(_, item)| holder.is_inside(&item.id))
         };
         Self {

@@ -149,6 +149,10 @@ impl<'a> ObservedRule<'a> {
         self.resource.properties.denies()
     }
 
+    pub fn is_guard(&self) -> bool {
+        self.denies() || self.shape.as_ref().is_some_and(Shape::is_guard)
+    }
+
     pub fn denies_all(&self) -> bool {
         self.shape.as_ref().is_some_and(|shape| shape.verdict == Verdict::DenyAll)
     }

@@ -29,8 +29,7 @@ pub fn find<'a>(
     let (listed, found) = Default::default();
     let mut it = Finder { input, view, roster, departures, pool, listed, found, is_read: Ok(()) };
     it.note(pool.nodes.as_ref().map(drop).map_err(Clone::clone), true);
-    let has_nics =
-        !by_address || (pool.is_migrating(input.config) && pool.listed().next().is_none());
+    let has_nics = !by_address || (pool.is_migrating(input.config) && pool.listed.is_empty());
     if needs_addresses && has_nics {
         let wanted = pool.nodes.iter().flatten().filter(|_| !by_address && !pool.is_pre_configured);
         it.listed = pool.nics().collect();
@@ -40,23 +39,18 @@ pub fn find<'a>(
     it.is_read?;
     let Backends { mut serving, mut leaving, unread } = it.found;
     if by_address {
-        serving.extend(pool.members.iter().filter_map(|member| member.properties.address()));
+        serving.extend(pool.members.iter().map(|(address, _)| address));
         serving.extend(departures.kept.get(&pool.id).into_iter().flatten());
     }
     let pending = input.observed.pending.get(&pool.balancer);
     let joining = pending.filter(|it| it.joined_pools.contains(&pool.id)).map(|it| &it.addresses);
     // A Node that is marked while it joins will be drained, and takes traffic until then.
-    let draining = input
-        .cluster
-        .nodes
-        .values()
-        .filter(|it| joining.is_some() && it.membership == Membership::Draining);
-    serving.extend(
-        draining
-            .flat_map(|it| &it.addresses)
-            .filter(|it| joining.is_some_and(|all| all.contains(*it))),
-    );
-    leaving.extend(pool.listed().map(|(address, _)| address));
+    if let Some(joining) = joining {
+        let nodes = input.cluster.nodes.values();
+        let draining = nodes.filter(|it| it.membership == Membership::Draining);
+        serving.extend(draining.flat_map(|it| &it.addresses).filter(|it| joining.contains(it)));
+    }
+    leaving.extend(pool.listed.iter().map(|(address, _)| address));
     leaving.extend(joining.into_iter().flatten());
     let staying: HashSet<_> = serving.iter().filter(|_| !leaving.is_empty()).collect();
     leaving.retain(|address| !staying.contains(address));
@@ -86,7 +80,7 @@ impl<'a> Finder<'_, 'a> {
         // An excluded Node outside the cluster's group may be beyond our rights.
         let is_due = |node: &&Node| {
             node.membership != Membership::Leaves
-                || node.machine().is_none_or(|it| it.group() == input.config.group)
+                || node.machine().is_none_or(|it| it.is_in(&input.config.group))
         };
         for node in input.cluster.nodes.values().filter(is_due) {
             let may_join = wanted.contains(&*node.name);
@@ -117,7 +111,7 @@ impl<'a> Finder<'_, 'a> {
             let vms = member.is(Kind::INTERFACE).then(|| Scope::Vms(member.group()));
             for scope in vms.into_iter().chain([Member::scope_of(&member)]) {
                 let read = self.view.confirm(&scope, member.as_str());
-                self.note(read, member.group() == self.input.config.group);
+                self.note(read, member.is_in(&self.input.config.group));
             }
         }
         let (roster, lingering) = (self.roster, &self.departures.lingering);
@@ -150,7 +144,7 @@ impl<'a> Finder<'_, 'a> {
         let Some(member) = Member::of_machine(self.view, vm)? else { return Ok(None) };
         let (pool, leaves) = (self.pool, self.departures.lingering.get(&vm.id).copied());
         let pending = self.input.observed.pending.get(member.id());
-        let is_in = member.pools().any(|it| *it == pool.id)
+        let is_in = member.names(&pool.id)
             || pending.is_some_and(|it| it.joined_pools.contains(&pool.id))
             || (may_join && may_come_to_join(self.input, member, pool));
         // A write under way does not show what it takes the machine out of.

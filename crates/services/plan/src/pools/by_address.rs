@@ -14,18 +14,15 @@ use crate::input::Input;
 use crate::node::{Membership, Node};
 
 pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &Departures<'a>) {
-    let listed: Vec<_> = pool.listed().collect();
+    let listed = &pool.listed;
     let wanted = match &pool.nodes {
-        Ok(nodes) if !pool.is_pre_configured => {
-            Some(members(input, pool, nodes, &listed, departures))
-        }
+        Ok(nodes) if !pool.is_pre_configured => Some(members(input, pool, nodes, departures)),
         _ => None,
     };
     // A single load balancer's pool may also carry the Nodes' outbound traffic, so it is never emptied.
     let wanted =
         wanted.filter(|members| !(members.is_empty() && input.config.balancers.is_empty()));
-    pool.members =
-        wanted.unwrap_or_else(|| listed.iter().map(|(_, it)| Cow::Borrowed(*it)).collect());
+    pool.members = wanted.unwrap_or_else(|| listed.iter().map(as_listed).collect());
     pool.is_read = pool.nodes.as_ref().map(drop).map_err(Clone::clone);
 
     let is_losing = input
@@ -33,7 +30,7 @@ pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &De
         .pending
         .get(&pool.balancer)
         .is_some_and(|it| it.left_pools.contains(&pool.id));
-    let keeps_one = pool.members.iter().any(|member| matches!(member, Cow::Borrowed(_)));
+    let keeps_one = pool.members.iter().any(|(_, member)| matches!(member, Cow::Borrowed(_)));
     pool.fill = match (pool.has_nics() || !listed.is_empty(), pool.members.is_empty()) {
         (true, true) if !listed.is_empty() => Fill::Empty,
         (true, _) if is_losing || !keeps_one => Fill::Changing,
@@ -43,21 +40,24 @@ pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &De
     };
 }
 
+fn as_listed<'a>(&(address, member): &(IpAddr, &'a PoolMember)) -> (IpAddr, Cow<'a, PoolMember>) {
+    (address, Cow::Borrowed(member))
+}
+
 fn members<'a>(
     input: Input<'a>,
     pool: &PoolMembership<'a>,
     nodes: &[&'a Node],
-    listed: &[(IpAddr, &'a PoolMember)],
     departures: &Departures<'a>,
-) -> Vec<Cow<'a, PoolMember>> {
+) -> Vec<(IpAddr, Cow<'a, PoolMember>)> {
     let mut missing: HashMap<IpAddr, &str> =
         nodes.iter().filter_map(|node| Some((node.address(pool.family)?, &*node.name))).collect();
     let (mut members, mut others) = (Vec::new(), Vec::new());
     let kept = departures.kept.get(&pool.id);
-    for (address, member) in listed {
+    for member @ (address, _) in &pool.listed {
         let stays =
             missing.remove(address).is_some() || kept.is_some_and(|it| it.contains(address));
-        if stays { members.push(Cow::Borrowed(*member)) } else { others.push(*member) }
+        if stays { members.push(as_listed(member)) } else { others.push(member) }
     }
     if !others.is_empty() {
         // A Node that shows no address just now has not left.
@@ -67,17 +67,17 @@ fn members<'a>(
         let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
         let draining = all.filter(|node| node.membership == Membership::Draining);
         let draining: HashSet<_> = draining.filter_map(|node| node.address(pool.family)).collect();
-        let drains = |PoolMember { properties: it, .. }: &PoolMember| {
-            it.address().is_some_and(|it| draining.contains(&it))
-                && (drain::is_possible(input, pool) || it.admin_state() == AdminState::Down)
-        };
-        let stays = |it: &&PoolMember| left_in.contains(it.name.as_str()) || drains(it);
-        members.extend(others.into_iter().filter(stays).map(Cow::Borrowed));
+        others.retain(|(address, it)| {
+            let is_down = it.properties.admin_state() == AdminState::Down;
+            left_in.contains(it.name.as_str())
+                || (draining.contains(address) && (is_down || drain::is_possible(input, pool)))
+        });
+        members.extend(others.into_iter().map(as_listed));
     }
     members.extend(BTreeMap::from_iter(missing).into_iter().map(|(address, name)| {
         let properties =
             PoolMemberProperties { address: Some(address.to_string()), ..Default::default() };
-        Cow::Owned(PoolMember::new(name.into(), properties))
+        (address, Cow::Owned(PoolMember::new(name.into(), properties)))
     }));
     members
 }

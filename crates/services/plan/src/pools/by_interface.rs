@@ -8,6 +8,7 @@ use azure::model::{State, Vm};
 use foldhash::HashSet;
 use reconcile::{Drift, Notice, Step, View};
 
+use super::departures::Departures;
 use super::member::{Member, Slot};
 use super::membership::{Fill, Join, PoolMembership};
 use crate::input::Input;
@@ -31,6 +32,7 @@ pub fn fill<'a>(
     input: Input<'a>,
     view: &mut View<'a>,
     pool: &mut PoolMembership<'a>,
+    departures: &Departures<'a>,
     notices: &mut BTreeSet<(String, Notice)>,
 ) {
     let listed: HashSet<_> = pool.nics().collect();
@@ -62,7 +64,8 @@ pub fn fill<'a>(
     let others = listed.iter().filter(|id| !seen.contains(id) && !is_leaving(id));
     for id in BTreeSet::from_iter(others.filter(|_| pool.fill < Fill::Confirmed)) {
         // A read of the machine is newer than the load balancer's list, which also has those that are joining.
-        pool.fill = pool.fill.max(match Member::read_in(input.observed, id, &pool.id) {
+        let member = Member::read(input.observed, id).map(|it| it.filter(|it| it.names(&pool.id)));
+        pool.fill = pool.fill.max(match member {
             _ if pool.fill == Fill::Confirmed => break,
             None if pool.is_pre_configured => Fill::Confirmed,
             Some(None) => Fill::Empty,
@@ -73,7 +76,18 @@ pub fn fill<'a>(
             }
         });
     }
-    if pool.listed().next().is_some() || (may_shrink && pool.fill == Fill::Confirmed) {
+    // The end of an earlier Service may be taking out one that would be left in now.
+    let is_dropped = |id| {
+        let member = Member::read(input.observed, id).flatten();
+        is_leaving(id) || member.is_some_and(|it| it.is_changing() && !it.names(&pool.id))
+    };
+    let staying = listed.iter().filter(|id| !seen.contains(id) && !departures.going.contains(id));
+    let dropped = BTreeSet::from_iter(staying.filter(|id| is_dropped(id)));
+    for id in dropped.iter().filter(|id| !is_leaving(id)) {
+        view.watch(&Member::scope_of(id), id);
+    }
+    let may_shrink = may_shrink || !dropped.is_empty();
+    if !pool.listed.is_empty() || (may_shrink && pool.fill == Fill::Confirmed) {
         pool.fill = Fill::Changing;
     }
 }
@@ -223,7 +237,7 @@ pub fn machine_of<'a>(view: &mut View<'a>, node: &Node) -> Step<Option<&'a Vm>> 
 }
 
 fn prospect(input: Input<'_>, member: Member<'_>, pool: &PoolMembership<'_>) -> Prospect {
-    if member.pools().any(|named| *named == pool.id) {
+    if member.names(&pool.id) {
         return Prospect::In;
     }
     // Writing a Failed NIC is what mends it, and our own write may have left it so.

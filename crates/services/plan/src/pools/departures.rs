@@ -22,6 +22,8 @@ pub struct Departures<'a> {
     pub leavers: Vec<Leaver<'a>>,
     /// The excluded or Node-less machines that may be in a pool of NICs, each with whether it is to leave.
     pub lingering: BTreeMap<ResourceId, bool>,
+    /// The instances and NICs that are to be out of those pools, whether or not their write has been sent.
+    pub going: HashSet<&'a ResourceId>,
     /// The addresses without a Node that stay in each pool of addresses.
     pub kept: BTreeMap<ResourceId, BTreeSet<IpAddr>>,
     pub verdict: Verdict,
@@ -81,10 +83,13 @@ fn judge_addresses<'a>(
     let (recorded, mut losses) = (&input.memory.ledger.nodes, Vec::new());
     let (mut kept, mut directory) = (BTreeMap::<_, BTreeSet<_>>::new(), None);
     for pool in pools {
-        let listed = pool.listed().filter(|(_, it)| !input.cluster.nodes.contains_key(&*it.name));
-        let unlisted = recorded.keys().copied().filter(|_| pool.is_migrating(input.config));
-        let members = listed.map(|(address, _)| address).chain(unlisted);
-        for address in members.filter(|it| !roster.present.contains(it)) {
+        let is_absent = |address: &IpAddr| !roster.present.contains(address);
+        let listed = pool.listed.iter().filter(|(address, it)| {
+            is_absent(address) && !input.cluster.nodes.contains_key(&*it.name)
+        });
+        let unlisted = pool.is_migrating(input.config).then(|| recorded.keys().copied());
+        let unlisted = unlisted.into_iter().flatten().filter(is_absent);
+        for address in listed.map(|(address, _)| *address).chain(unlisted) {
             let machine = recorded.get(&address).and_then(Option::as_ref);
             let may_be_silent = match machine {
                 _ if roster.silent.is_empty() => false,
@@ -129,10 +134,11 @@ fn judge_machines<'a>(
     candidates.extend(departed.into_iter().map(|id| (id.clone(), None)));
 
     let is_managed = |id: &ResourceId| pools.iter().any(|pool| pool.id == *id);
-    let mut leavers = Vec::new();
+    let (mut leavers, mut found) = (Vec::new(), Vec::new());
     for (machine, node) in candidates {
         match Member::of_machine_id(view, &machine) {
             Ok(Some(member)) => {
+                found.push((member.id(), node.is_none().then(|| loss_of(roster, &machine))));
                 let pools: Vec<_> = member.pools().filter(|id| is_managed(id)).cloned().collect();
                 if !pools.is_empty() {
                     leavers.push(Leaver { member, pools, node, machine });
@@ -150,6 +156,8 @@ fn judge_machines<'a>(
 
     let loss = |it: &Leaver<'_>| it.node.is_none().then(|| loss_of(roster, &it.machine));
     it.verdict = judge(input, view, roster, leavers.iter().filter_map(loss));
+    found.retain(|(_, loss)| !loss.as_ref().is_some_and(|loss| it.verdict.keeps(loss)));
+    it.going = found.into_iter().map(|(member, _)| member).collect();
     for leaver in leavers {
         let leaves = !loss(&leaver).is_some_and(|loss| it.verdict.keeps(&loss));
         it.lingering.insert(leaver.machine.clone(), leaves);
@@ -177,7 +185,7 @@ fn present_and_excluded<'a>(
         let leaves = |id: &&ResourceId| {
             (node.membership == Membership::Leaves
                 || (node.membership == Membership::Draining && !drains))
-                && id.group() == input.config.group
+                && id.is_in(&input.config.group)
         };
         excluded.extend(id.as_ref().filter(leaves).map(|id| (id.clone(), Some(node))));
         let namesakes = node.ambiguity(view).into_iter().flat_map(|(all, _)| all);

@@ -144,7 +144,7 @@ fn nodes_as_listed<'a>(
         input.cluster.nodes.values().partition(|it| it.is_leaving);
     for node in going.into_iter().chain(staying) {
         nodes.extend(node.addresses.iter().map(|it| (Listed::Address(*it), node)));
-        if !has_nics || node.machine().is_some_and(|it| it.group() != input.config.group) {
+        if !has_nics || node.machine().is_some_and(|it| !it.is_in(&input.config.group)) {
             continue;
         }
         match machine_of(view, node)

@@ -56,14 +56,13 @@ impl<'a> Member<'a> {
         Some(nic.parent().unwrap_or(nic))
     }
 
-    /// `None` if its list has not been read, and else the member if it is there and names the pool.
-    pub fn read_in(
-        observed: &'a Observed,
-        id: &ResourceId,
-        pool: &ResourceId,
-    ) -> Option<Option<Self>> {
-        let member = observed.listings.get(&Self::scope_of(id))?.get(id).and_then(Self::of);
-        Some(member.filter(|it| it.pools().any(|it| it == pool)))
+    /// `None` if its list has not been read, and else the member if it is there.
+    pub fn read(observed: &'a Observed, id: &ResourceId) -> Option<Option<Self>> {
+        Some(observed.listings.get(&Self::scope_of(id))?.get(id).and_then(Self::of))
+    }
+
+    pub fn names(self, pool: &ResourceId) -> bool {
+        self.pools().any(|it| it == pool)
     }
 
     pub fn id(self) -> &'a ResourceId {

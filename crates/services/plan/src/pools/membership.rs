@@ -17,6 +17,8 @@ pub struct PoolMembership<'a> {
     pub balancer: ResourceId,
     pub family: Family,
     pub observed: Option<(&'a ObservedBalancer<'a>, &'a Pool)>,
+    /// The members that Azure lists by address.
+    pub listed: Vec<(IpAddr, &'a PoolMember)>,
     /// The positions of the Services that use it.
     pub users: Vec<usize>,
     /// A rule uses it and is to stay. A machine that joins any other pool may lose its way out to
@@ -28,7 +30,7 @@ pub struct PoolMembership<'a> {
     /// The Nodes that should join, if their machines can.
     pub nodes: Step<Vec<&'a Node>>,
     /// For a pool of addresses: the members that it should have. Those that it has already are borrowed.
-    pub members: Vec<Cow<'a, PoolMember>>,
+    pub members: Vec<(IpAddr, Cow<'a, PoolMember>)>,
     /// For a pool of NICs: the machines that are to join, and those that are known to be in.
     pub joins: Vec<Join<'a>>,
     pub known_members: KnownMembers,
@@ -50,12 +52,6 @@ pub struct Backends {
 }
 
 impl<'a> PoolMembership<'a> {
-    /// The members that Azure lists by address.
-    pub fn listed(&self) -> impl Iterator<Item = (IpAddr, &'a PoolMember)> + Clone + use<'a> {
-        let members = self.observed.into_iter().flat_map(|(_, it)| it.properties.members.iter());
-        members.filter_map(|it| Some((it.properties.address()?, it)))
-    }
-
     /// The instances and NICs that Azure lists.
     pub fn nics(&self) -> impl Iterator<Item = ResourceId> + use<'a> {
         let links = self.observed.into_iter().flat_map(|(_, it)| it.properties.interfaces.iter());

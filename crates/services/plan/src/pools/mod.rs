@@ -90,7 +90,7 @@ pub fn memberships<'a>(
         match input.config.pool_type {
             PoolType::NodeIp => by_address::fill(input, pool, &departures),
             PoolType::NodeIpConfiguration => {
-                by_interface::fill(input, view, pool, &mut node_notices)
+                by_interface::fill(input, view, pool, &departures, &mut node_notices)
             }
         }
         pool.backends =
@@ -98,7 +98,7 @@ pub fn memberships<'a>(
     }
     let mut addresses = NodeAddresses::new(input, view, &roster, &all, &departures, &node_ports);
     if services.iter().all(|service| service.claim.resources.is_empty()) {
-        addresses.recorded.clear();
+        addresses.recorded = Default::default();
     }
     let mut drains = drain::find(input, view, services, &all);
     node_notices.append(&mut drains.notices);
@@ -147,7 +147,9 @@ fn in_use<'a>(
                 .target()
                 .is_none_or(|it| names::stem(&it.balancer) == names::stem(balancer))
         };
+        let members = observed.into_iter().flat_map(|(_, it)| it.properties.members.iter());
         let pool = PoolMembership {
+            listed: members.filter_map(|it| Some((it.properties.address()?, it))).collect(),
             takes_members: has_rule && users.iter().any(stays),
             is_pre_configured: input.config.pre_configured.covers(names::is_internal(balancer))
                 && !was_made_for_one(),

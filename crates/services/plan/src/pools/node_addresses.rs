@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use azure::ResourceId;
 use azure::model::State;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use reconcile::brake::Directory;
 use reconcile::{Blocked, Step, View};
 
@@ -13,6 +13,7 @@ use super::departures::Departures;
 use super::membership::PoolMembership;
 use super::roster::Roster;
 use crate::input::Input;
+use crate::ledger::NodeRecords;
 use crate::parse::Ports;
 
 /// Why an address is one of the cluster's machines'. Each standing grants what those before it do.
@@ -33,7 +34,7 @@ pub struct NodeAddresses {
     /// Passes once every departed address is among them.
     pub is_whole: Step<()>,
     /// The addresses and their machines, as the ledger is to have them.
-    pub recorded: BTreeMap<IpAddr, Option<ResourceId>>,
+    pub recorded: NodeRecords,
 }
 
 impl NodeAddresses {
@@ -49,9 +50,10 @@ impl NodeAddresses {
         let returned = roster.silent.iter().filter_map(|it| roster.former.get(it)).flatten();
         let standings =
             roster.present.iter().chain(returned).map(|it| (*it, Standing::Node)).collect();
-        let mut it = Self { standings, is_whole: Ok(()), recorded: BTreeMap::new() };
         let unknown = pools.values().find_map(|pool| pool.backends.as_ref().err());
-        it.is_whole = unknown.cloned().map_or(Ok(()), Err);
+        let is_whole = unknown.cloned().map_or(Ok(()), Err);
+        let ledger = &input.memory.ledger.nodes;
+        let mut it = Self { standings, is_whole, recorded: ledger.clone() };
         // What leaves one pool may stay in another that is not known yet.
         let leaving = if unknown.is_none() { Standing::Leaving } else { Standing::Backend };
         for backends in pools.values().flat_map(|pool| &pool.backends) {
@@ -61,18 +63,26 @@ impl NodeAddresses {
         let lingering = departures.lingering.keys().filter_map(|it| roster.former.get(it));
         it.raise(lingering.flatten(), leaving);
 
-        let ledger = &input.memory.ledger.nodes;
-        let nodes = input.cluster.nodes.values();
-        let shown = nodes.flat_map(|it| it.addresses.iter().map(|at| (*at, it.machine().cloned())));
-        it.recorded = shown.collect();
-        let unshown = it.standings.keys().filter(|at| !it.recorded.contains_key(at));
-        let unshown: Vec<_> = unshown.map(|at| (*at, ledger.get(at).cloned().flatten())).collect();
-        it.recorded.extend(unshown);
+        let mut records = HashMap::with_capacity(it.standings.len());
+        for node in input.cluster.nodes.values() {
+            records.extend(node.addresses.iter().map(|at| (*at, node.machine())));
+        }
+        for address in it.standings.keys() {
+            records.entry(*address).or_insert_with(|| ledger.get(address)?.as_ref());
+        }
         // A load balancer that is being written already omits the members that it is losing.
         let mut balancers = pools.values().filter_map(|pool| Some(pool.observed?.0));
         let may_hide = balancers.any(|balancer| balancer.state() != State::Succeeded);
         let gone = ledger.iter().filter(|(address, _)| !it.standings.contains_key(address));
-        it.sort_out(input, view, gone.collect(), node_ports, may_hide);
+        let mut gone = gone.collect();
+        it.sort_out(input, view, &mut gone, node_ports, may_hide);
+        records.extend(gone.into_iter().map(|(address, machine)| (*address, machine.as_ref())));
+        let is_the_same = records.len() == ledger.len()
+            && ledger.iter().all(|(at, machine)| records.get(at) == Some(&machine.as_ref()));
+        if !is_the_same {
+            let records = records.into_iter().map(|(at, machine)| (at, machine.cloned()));
+            it.recorded = BTreeMap::from_iter(records).into();
+        }
         it.standings.retain(|address, _| input.network.may_be_a_machines(*address));
         it
     }
@@ -96,13 +106,13 @@ impl NodeAddresses {
         &mut self,
         input: Input<'a>,
         view: &mut View<'a>,
-        gone: Vec<(&IpAddr, &Option<ResourceId>)>,
+        gone: &mut Vec<(&IpAddr, &Option<ResourceId>)>,
         node_ports: &Ports,
         may_hide: bool,
     ) {
         let (group, are_pools_known) = (input.network.group(), self.is_whole.is_ok());
         let mut directory = None;
-        for (address, machine) in gone {
+        gone.retain(|&(address, machine)| {
             let is_listed = group.is_some_and(|group| {
                 let mut rules =
                     group.rules_at(*address).filter(|it| it.is_ours && it.ports().is_some());
@@ -113,15 +123,15 @@ impl NodeAddresses {
                     directory.get_or_insert_with(|| Directory::read(view, std::iter::empty()));
                 match directory.machine_at(*address) {
                     // Another machine has the address by now, and its entries may be another cluster's.
-                    Ok(Some(other)) if machine.as_ref().is_some_and(|it| it != other) => continue,
+                    Ok(Some(other)) if machine.as_ref().is_some_and(|it| it != other) => {
+                        return false;
+                    }
                     Err(waiting @ Blocked::Wait(_)) => self.is_whole = Err(waiting),
                     _ if may_hide => self.raise([address], Standing::Leaving),
                     _ => self.raise([address], Standing::Departed),
                 }
             }
-            if is_listed || may_hide || !are_pools_known || input.network.shows_entries().is_err() {
-                self.recorded.insert(*address, machine.clone());
-            }
-        }
+            is_listed || may_hide || !are_pools_known || input.network.shows_entries().is_err()
+        });
     }
 }

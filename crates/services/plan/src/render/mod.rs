@@ -6,6 +6,7 @@ mod ownership;
 mod private_link;
 mod public_ip;
 mod security_group;
+mod unrecorded;
 
 use std::collections::BTreeMap;
 

@@ -13,6 +13,7 @@ use reconcile::{Blocked, Family};
 
 use super::legacy_rules::{self, LegacyChanges};
 use super::ownership::Ownership;
+use super::unrecorded;
 use crate::adopt::{backend_port, destination};
 use crate::advance::{Keeps, Progress};
 use crate::assign::{Assignment, Intent};
@@ -28,6 +29,8 @@ pub struct RenderedGroup<'a> {
     pub untouched: Vec<BTreeSet<IpAddr>>,
     /// The Services that lack an entry, each with whether that can be drift. A new Node is none.
     pub lacking: BTreeMap<usize, bool>,
+    /// What each Service that has no settings to go by admits on the Nodes, for its claim.
+    pub admitted: BTreeMap<usize, Access>,
     pub legacy: LegacyChanges<'a>,
     pub ownership: Ownership<'a>,
 }
@@ -78,6 +81,7 @@ pub fn render<'a>(
             entries: BTreeMap::new(),
             untouched: Vec::new(),
             lacking: BTreeMap::new(),
+            admitted: BTreeMap::new(),
             legacy: legacy_rules::render(input, group, services, progress),
             ownership: Ownership::new(input, services, &pools.addresses),
         },
@@ -88,7 +92,10 @@ pub fn render<'a>(
         let untouched = it.keep(rule);
         it.rendered.untouched.push(untouched);
     }
-    (0..services.len()).for_each(|service| it.guard_old_rules(service));
+    for service in 0..services.len() {
+        it.guard_old_rules(service);
+        it.reopen_nodes(service);
+    }
     it.rendered
 }
 
@@ -281,7 +288,7 @@ impl<'a> Renderer<'a> {
             .and_then(|it| self.rendered.entries.get(it));
         let (mut untouched, mut kept) =
             (BTreeSet::new(), BTreeMap::<(usize, Ports), Vec<IpAddr>>::new());
-        let is_guard = rule.denies() || rule.shape.as_ref().is_some_and(Shape::is_guard);
+        let is_guard = rule.is_guard();
         for &address in
             rule.addresses.iter().filter(|it| !granted.is_some_and(|all| all.contains(it)))
         {
@@ -465,6 +472,30 @@ impl<'a> Renderer<'a> {
                 }
             }
         }
+    }
+
+    /// A pool that was empty has no entry for its new Nodes to copy.
+    fn reopen_nodes(&mut self, service: usize) {
+        let (input, it) = (self.input, &self.services[service]);
+        let admitted = unrecorded::admitted(input, self.group, &self.rendered.ownership, it);
+        let Some(admitted) = admitted else { return };
+        let nodes = self.nodes_behind(it);
+        let may_open = self.roles[service].0 == Say::Full && input.repairs_drift_of(it.service());
+        if let Some(&first) = nodes.first().filter(|_| may_open) {
+            let mut ports = unrecorded::node_ports(it);
+            let is_open = |port| {
+                let ports = [port].into();
+                nodes
+                    .iter()
+                    .any(|it| self.group.allow_rules_at(*it, &ports).any(|it| !it.is_guard()))
+            };
+            ports.retain(|it| !is_open(*it) && self.keeper(first, *it, false) == Some(service));
+            for shape in Family::BOTH.iter().flat_map(|it| Shape::allowing(&admitted, *it, &ports))
+            {
+                self.grant(service, &shape, nodes.iter().copied());
+            }
+        }
+        self.rendered.admitted.insert(service, admitted);
     }
 
     /// The addresses of the Nodes that the Service's observed rules send traffic to.

@@ -134,7 +134,10 @@ impl Checker {
 
     pub fn nodes_vanish(&mut self, nodes: &Objects, dropped: &[String]) {
         let ledger = &self.machines;
-        let is_steady = |it: &IpAddr| !ledger.departed.contains(it) && !ledger.newborn.contains(it);
+        // The write that takes out a leaving Node may have been sent already.
+        let is_steady = |it: &IpAddr| {
+            !ledger.departed.contains(it) && !ledger.is_newborn(*it) && !ledger.may_have_left(*it)
+        };
         let lost = self.now.machines.iter().filter(|(name, it)| {
             dropped.contains(name)
                 && is_called_routed(&nodes.current[*name])
