@@ -99,6 +99,13 @@ pub fn holders(disk: &Disk) -> BTreeSet<ResourceId> {
         .collect()
 }
 
+/// One of the disk's holders, if they leave no share for `machine`.
+pub fn holder_in_the_way(disk: &Disk, machine: &ResourceId) -> Option<ResourceId> {
+    let mut holders = holders(disk);
+    let is_taken = holders.len() >= disk.shares() as usize && !holders.contains(machine);
+    holders.pop_first().filter(|_| is_taken)
+}
+
 /// What a node needs to tune a disk that no class describes.
 pub fn describe(disk: &Disk) -> Parameters {
     let properties = &disk.properties;

@@ -12,7 +12,7 @@ mod parameters;
 mod snapshot;
 mod volume;
 
-pub use attach::{Attach, describe, holders};
+pub use attach::{Attach, describe, holder_in_the_way, holders};
 pub use batch::{Answer, Batch, Failure, Force, Rules, Step, Want, WriteResult};
 pub use class::{Caching, Class, Modification, Sku};
 pub use evidence::Usage;

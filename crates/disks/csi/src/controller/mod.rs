@@ -3,7 +3,9 @@
 //! It keeps no state. Every call starts from a fresh read, and its work goes on when the caller
 //! stops waiting, so a retry finds it done. The decisions are in [`disks_plan`].
 
+mod arrivals;
 mod attachments;
+mod bursts;
 mod cluster;
 mod listing;
 mod locks;
@@ -29,6 +31,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use self::attachments::RecordedLuns;
+use self::bursts::Bursts;
 use self::cluster::Cluster;
 use self::locks::Locks;
 use self::queues::DiskQueues;
@@ -85,6 +88,7 @@ struct Driver {
     options: Options,
     cluster: Option<Cluster>,
     recorded_luns: Option<RecordedLuns>,
+    bursts: Bursts,
     queues: DiskQueues,
     locks: Locks,
 }
@@ -106,6 +110,7 @@ impl Controller {
         let name = &options.driver_name;
         let watched = kube.clone().filter(|_| options.avoid_recorded_luns);
         Self(Arc::new(Driver {
+            bursts: Bursts::new(arm.clone()),
             queues: DiskQueues::new(arm.clone(), &config, rules),
             recorded_luns: watched.map(|kube| RecordedLuns::new(kube, name.clone())),
             cluster: kube.map(|kube| Cluster::new(kube, name.clone())),

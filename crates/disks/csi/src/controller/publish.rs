@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use azure::ResourceId;
 use azure::model::Disk;
-use disks_plan::{Attach, Caching, Failure, Handle, Parameters, Usage, Want, describe, holders};
+use disks_plan::{Attach, Caching, Failure, Handle, Parameters, Usage, Want};
+use disks_plan::{describe, holder_in_the_way, holders};
 use tokio::time::sleep;
 use tonic::{Code, Status};
 use tracing::{info, warn};
 
+use super::arrivals::Arrival;
 use super::cluster::usage;
 use super::machines::only;
 use super::request::{self, required};
@@ -50,22 +52,30 @@ impl Driver {
 
         let (this, keys) = (self.clone(), [pairing(&handle, &node), handle.key()]);
         let work = async move {
+            let mut arrival = Some(this.queues.announce(&node));
             let disk = match &handle {
-                Handle::Managed(id) => Some(this.get(id).await?),
+                Handle::Managed(id) => match this.bursts.free_disk(id).await {
+                    Some(disk) => Some(disk),
+                    None => Some(this.get(id).await?),
+                },
                 Handle::Blob(_) => None,
             };
             request::check(&capability, disk.as_ref().map_or(1, Disk::shares))?;
             let machines = this.machines_of(&node, this.node(&node).await?.as_ref()).await?;
             let machine = only(&node, machines)?;
-            if let Some(disk) = &disk {
-                this.make_way(disk, &node, &machine).await?;
+            if let Some(disk) = &disk
+                && let Some(holder) = holder_in_the_way(disk, &machine)
+            {
+                // Making way takes a write of its own, which the Node's other requests must not wait for.
+                arrival = None;
+                this.make_way(disk, &node, &holder).await?;
             }
             let recorded = match &this.recorded_luns {
                 Some(recorded) => Some(recorded.of(&node).await?),
                 None => None,
             };
             let want = Want::Attach(Attach::new(disk.as_ref(), mode, recorded));
-            let lun = this.queues.submit(&machine, handle.clone(), want).await;
+            let lun = this.queues.submit(&machine, handle.clone(), want, arrival).await;
             let lun = lun.and_then(|lun| lun.ok_or(Failure::Unconfirmed));
             let lun = lun.map_err(|why| {
                 status::of_failure(format!("attach {} to {node}", handle.name()), why)
@@ -83,10 +93,8 @@ impl Driver {
     /// Takes a disk from a machine that still holds it, but only on evidence that it is not in use there:
     /// the machine is gone, or it is a Node of this cluster for which Kubernetes has no attachment
     /// and whose kubelet does not report the disk.
-    async fn make_way(&self, disk: &Disk, node: &str, machine: &ResourceId) -> Result<()> {
-        let (holders, name) = (holders(disk), disk.id.name());
-        let is_taken = holders.len() >= disk.shares() as usize && !holders.contains(machine);
-        let Some(holder) = holders.first().filter(|_| is_taken) else { return Ok(()) };
+    async fn make_way(&self, disk: &Disk, node: &str, holder: &ResourceId) -> Result<()> {
+        let name = disk.id.name();
         let refuse =
             |why: String| Err(status::new(Code::FailedPrecondition, format!("disk {name} {why}")));
         if disk.shares() > 1 {
@@ -115,7 +123,7 @@ impl Driver {
         }
         warn!(disk = %disk.id, node = other, "detaching a disk that has no VolumeAttachment");
         // Someone may have attached and mounted the disk by hand, which the kubelet would not know.
-        self.detach(&handle, holder, Usage::Unknown, true).await
+        self.detach(&handle, holder, Usage::Unknown, true, None).await
     }
 
     pub(super) async fn unpublish(
@@ -127,6 +135,7 @@ impl Driver {
         let Some(handle) = Handle::parse(volume_id) else { return Ok(()) };
         let (this, key) = (self.clone(), pairing(&handle, &node));
         let work = async move {
+            let mut arrival = Some(this.queues.announce(&node));
             let object = this.node(&node).await?;
             let mut machines = this.machines_of(&node, object.as_ref()).await?;
             let mut reported = usage(object.as_ref(), &handle);
@@ -140,7 +149,8 @@ impl Driver {
             }
             // A blob does not name its holder, and only a machine that has it is written to.
             for machine in machines {
-                this.detach(&handle, &machine, reported, this.options.await_release).await?;
+                let awaits_release = this.options.await_release;
+                this.detach(&handle, &machine, reported, awaits_release, arrival.take()).await?;
             }
             Ok(())
         };
@@ -153,8 +163,10 @@ impl Driver {
         machine: &ResourceId,
         usage: Usage,
         awaits_release: bool,
+        arrival: Option<Arrival>,
     ) -> Result<()> {
-        match (self.queues.submit(machine, disk.clone(), Want::Detach(usage)).await, disk) {
+        match (self.queues.submit(machine, disk.clone(), Want::Detach(usage), arrival).await, disk)
+        {
             (Ok(_), Handle::Managed(id)) if awaits_release => {
                 self.await_release(id, machine).await?
             }

@@ -2,6 +2,7 @@
 //!
 //! A machine with requests has a task, which reads it, writes all that is waiting with the ETag of
 //! that read, and reads it again. Nothing about a machine is kept once its requests are answered.
+//! A write takes many seconds, so the task first waits a little for requests that are on their way.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,14 +16,19 @@ use disks_plan::{Answer, Batch, Failure, Handle, Rules, Want, WriteResult};
 use reconcile::backoff;
 use serde_json::Value;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::arrivals::{Arrival, Arrivals};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A machine may be read 12 times a minute.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// A request that is slow on its way keeps the others of its Node no longer than this.
+const LONGEST_GATHERING: Duration = Duration::from_secs(2);
 
 type Ticket = oneshot::Sender<Answer<arm::Error>>;
 type Request = (Ticket, Handle, Want);
+type Read = arm::Result<Option<DiskHost>>;
 
 /// Clones share the queues.
 #[derive(Clone)]
@@ -32,6 +38,7 @@ struct Shared {
     arm: arm::Client,
     rules: Rules,
     sizes: SizeCatalog,
+    arrivals: Arrivals,
     /// A machine is in here exactly while it has a task.
     waiting: Mutex<BTreeMap<ResourceId, Vec<Request>>>,
 }
@@ -40,7 +47,13 @@ impl DiskQueues {
     pub fn new(arm: arm::Client, config: &Config, rules: Rules) -> Self {
         let (subscription, location) = (config.group.subscription.clone(), config.location.clone());
         let sizes = SizeCatalog::new(arm.clone(), subscription, location);
-        Self(Arc::new(Shared { arm, rules, sizes, waiting: Mutex::default() }))
+        let (arrivals, waiting) = Default::default();
+        Self(Arc::new(Shared { arm, rules, sizes, arrivals, waiting }))
+    }
+
+    /// Has the queue of the Node's machine expect a request, until that is submitted or dropped.
+    pub fn announce(&self, node: &str) -> Arrival {
+        self.0.arrivals.announce(node)
     }
 
     /// Returns what Azure has confirmed. Dropping the future does not withdraw the request.
@@ -49,13 +62,16 @@ impl DiskQueues {
         machine: &ResourceId,
         disk: Handle,
         want: Want,
+        arrival: Option<Arrival>,
     ) -> Answer<arm::Error> {
         let (ticket, answer) = oneshot::channel();
         let start = || {
-            tokio::spawn(self.0.clone().serve(machine.clone()));
+            let node = arrival.as_ref().map(|it| it.node().to_owned());
+            tokio::spawn(self.0.clone().serve(machine.clone(), node));
             Vec::new()
         };
         self.0.waiting().entry(machine.clone()).or_insert_with(start).push((ticket, disk, want));
+        drop(arrival);
         answer.await.unwrap_or(Err(Failure::Unconfirmed))
     }
 }
@@ -65,12 +81,15 @@ impl Shared {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn serve(self: Arc<Self>, machine: ResourceId) {
+    async fn serve(self: Arc<Self>, machine: ResourceId, node: Option<String>) {
         let (mut batch, mut idle_rounds) = (Batch::new(self.rules), 0);
         loop {
             let sizes = self.sizes.get().await;
             let query = if batch.needs_power_state(now()) { WITH_INSTANCE_VIEW } else { &[] };
-            let read = if_present(self.arm.get_at::<DiskHost>(machine.as_str(), query).await);
+            let read = match node.as_ref().filter(|_| batch.is_empty()) {
+                Some(node) => self.gather_and_read(&machine, node).await,
+                None => self.read(&machine, query).await,
+            };
             let arrived = self.waiting().get_mut(&machine).map(std::mem::take);
             for (ticket, disk, want) in arrived.into_iter().flatten() {
                 batch.add(ticket, disk, want, now());
@@ -98,6 +117,24 @@ impl Shared {
                 sleep(backoff(FIRST_PAUSE, idle_rounds, LONGEST_PAUSE)).await;
             }
         }
+    }
+
+    async fn read(&self, machine: &ResourceId, query: &[(&str, &str)]) -> Read {
+        if_present(self.arm.get_at(machine.as_str(), query).await)
+    }
+
+    /// The read comes after the waiting, so that no request is answered from an old one.
+    async fn gather_and_read(&self, machine: &ResourceId, node: &str) -> Read {
+        let deadline = Instant::now() + LONGEST_GATHERING;
+        let gather = || timeout_at(deadline, self.arrivals.complete(node));
+        let is_complete = gather().await.is_ok();
+        let read = self.read(machine, &[]).await;
+        // The first request of a burst looks lone, and the rest come while its machine is read.
+        if is_complete && matches!(read, Ok(Some(_))) && self.arrivals.are_expected(node) {
+            let _ = gather().await;
+            return self.read(machine, &[]).await;
+        }
+        read
     }
 
     fn retire(&self, machine: &ResourceId) -> bool {

@@ -66,7 +66,8 @@ impl Driver {
     async fn retain(&self, node: &str, disks: &[ResourceId]) -> Result<()> {
         for machine in self.machines_of(node, self.node(node).await?.as_ref()).await? {
             let handles = disks.iter().cloned().map(Handle::Managed);
-            let requests = handles.map(|disk| self.queues.submit(&machine, disk, Want::Retain));
+            let requests =
+                handles.map(|disk| self.queues.submit(&machine, disk, Want::Retain, None));
             for answer in join_all(requests).await {
                 match answer {
                     Ok(_) | Err(Failure::MachineGone) => {}

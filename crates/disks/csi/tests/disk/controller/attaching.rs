@@ -1,13 +1,12 @@
 use std::collections::BTreeSet;
 
-use futures::future::join_all;
 use http::Method;
 use lazuli_disks_csi::csi::ControllerPublishVolumeRequest;
 use lazuli_disks_csi::csi::volume_capability::access_mode::Mode;
 use serde_json::{Value, json};
 use sim::cluster::compute_id;
 use sim::{Effect, Fault};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tonic::Code;
 
 use super::rig::*;
@@ -28,20 +27,6 @@ async fn a_lone_attach_is_one_write_at_once_on_every_kind_of_machine() {
         assert_eq!((rig.entries(&machine), rig.forced()), (vec![], vec![false]));
         assert_eq!(rig.get(&disk)["managedBy"], Value::Null);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn eighty_attaches_on_ten_machines_take_two_rounds() {
-    let rig = Rig::new().await;
-    let (disks, start) = (rig.disks(80), Instant::now());
-    let attach = async |(number, disk): (usize, &String)| {
-        sleep(SECOND / 100 * number as u32).await;
-        let lun = rig.attach(disk, &format!("pool00000{}", number % 10)).await.unwrap();
-        assert_eq!(rig.luns(&instance(number % 10))[disk], lun);
-    };
-    join_all(disks.iter().enumerate().map(attach)).await;
-    assert_eq!(rig.writes().len(), 20);
-    assert!(start.elapsed() < SECOND * 7 / 2, "{:?}", start.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 mod attaching;
 mod blobs;
+mod bursts;
 mod detaching;
 mod failing;
 mod kubernetes;
