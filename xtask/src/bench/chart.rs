@@ -1,19 +1,22 @@
-//! The seconds of each scenario as an SVG bar chart, on a logarithmic axis.
+//! The seconds of each scenario at the real pace as an SVG bar chart, on a logarithmic axis.
 
 use super::figures::Figure::Seconds;
+use super::pace::Pace;
 use super::record::{Record, Side};
 use super::scenarios::SCENARIOS;
+use super::schedule::Variant;
 
-const WIDTH: f64 = 860.0;
+const WIDTH: f64 = 900.0;
 /// Where the bars begin, to the right of the scenarios' names.
-const LEFT: f64 = 300.0;
+const LEFT: f64 = 340.0;
 const TOP: f64 = 64.0;
 const DECADE: f64 = 160.0;
 const DECADES: i32 = 3;
 const BAR: f64 = 15.0;
 const GAP: f64 = 11.0;
+const FLOOR_COLOUR: &str = "#aaa";
 
-/// With a peer, the scenarios that both were timed in. Without, those that have a target in seconds.
+/// Each scenario has a bar for its floor, and one for each contender that was timed in it.
 pub fn draw(record: &Record) -> String {
     let sides = [(Side::Own, "#1f5fbf"), (Side::Peer, "#d98a1f")];
     let sides: Vec<_> = sides
@@ -22,12 +25,15 @@ pub fn draw(record: &Record) -> String {
         .collect();
     let (mut bars, mut y) = (String::new(), TOP + GAP);
     for scenario in SCENARIOS {
-        let timed = sides.iter().map(|(contender, colour)| {
-            let measurement = contender.get(scenario.name)?;
-            Some((measurement.get(Seconds)?, measurement.show(Seconds)?, colour))
+        let timed = sides.iter().filter_map(|(contender, colour)| {
+            let measurement = contender.get(scenario.name, Variant::Real)?;
+            Some((measurement.get(Seconds)?, measurement.show(Seconds)?, *colour))
         });
-        let is_shown = sides.len() > 1 || scenario.targets.iter().any(|(it, _)| *it == Seconds);
-        let Some(timed) = timed.collect::<Option<Vec<_>>>().filter(|_| is_shown) else { continue };
+        let mut timed: Vec<_> = timed.collect();
+        let Some(floor) = scenario.floor(Pace::Real).filter(|_| !timed.is_empty()) else {
+            continue;
+        };
+        timed.insert(0, (floor, format!("{floor:.1}"), FLOOR_COLOUR));
         bars += &text(LEFT - 10.0, y + BAR * timed.len() as f64 / 2.0, "end", scenario.name);
         for (seconds, label, colour) in timed {
             let length = (seconds.log10() * DECADE).clamp(1.0, DECADE * f64::from(DECADES));
@@ -41,11 +47,13 @@ pub fn draw(record: &Record) -> String {
         16.0,
         20.0,
         "start",
-        "Seconds against a simulated Azure, on a logarithmic scale. Shorter is better.",
+        "Seconds against a simulated Azure at the real pace, on a logarithmic scale. Shorter is better.",
     );
-    for ((contender, colour), x) in sides.iter().zip([LEFT, LEFT + DECADE]) {
+    let legend = sides.iter().map(|(contender, colour)| (contender.name.as_str(), *colour));
+    for ((name, colour), place) in [("floor", FLOOR_COLOUR)].into_iter().chain(legend).zip(0..) {
+        let x = LEFT + DECADE * f64::from(place);
         frame += &rectangle(x, 39.0, 12.0, 12.0, colour);
-        frame += &text(x + 18.0, 45.0, "start", &contender.name);
+        frame += &text(x + 18.0, 45.0, "start", name);
     }
     for power in 0..=DECADES {
         let x = LEFT + DECADE * f64::from(power);

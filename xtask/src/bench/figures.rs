@@ -51,6 +51,14 @@ impl Figure {
         }
     }
 
+    /// The least amount that is measured. The kernel counts CPU time in hundredths of a second.
+    pub fn resolution(self) -> f64 {
+        match self {
+            Self::Writes | Self::Reads | Self::Polls | Self::Plans => 1.0,
+            _ => 0.01,
+        }
+    }
+
     pub fn show(self, value: f64) -> String {
         let decimals = match self {
             Self::Seconds | Self::Megabytes | Self::Cpu if value < 10.0 => 2,
@@ -90,10 +98,6 @@ impl Measurement {
         Self { figures: BTreeMap::new(), is_cut_short: true }
     }
 
-    pub fn has_started(&self) -> bool {
-        !self.figures.is_empty()
-    }
-
     pub fn get(&self, figure: Figure) -> Option<f64> {
         self.figures.get(&figure).copied()
     }
@@ -110,5 +114,15 @@ impl Measurement {
     pub fn show(&self, figure: Figure) -> Option<String> {
         let bound = if self.is_cut_short && figure == Figure::Seconds { "over " } else { "" };
         Some(format!("{bound}{}", figure.show(self.get(figure)?)))
+    }
+
+    /// A figure for a table, where the seconds also tell of a trial that failed (`None`) or never started.
+    pub fn cell(outcome: Option<&Self>, figure: Figure) -> Option<String> {
+        match outcome {
+            Some(measurement) if !measurement.figures.is_empty() => measurement.show(figure),
+            _ if figure != Figure::Seconds => None,
+            Some(_) => Some("still starting".into()),
+            None => Some("failed".into()),
+        }
     }
 }

@@ -8,13 +8,12 @@ use testkit::eventually;
 
 use super::trial::Trial;
 
-const GROUPS: usize = 50;
 const INSTANCES: usize = 100;
 
 /// From the start of `lazuli autoscaler` to the end of its first loop, or else the `repeats` that follow it.
-pub async fn refresh(trial: &mut Trial<'_>, repeats: usize) -> Result<()> {
+pub async fn refresh(trial: &mut Trial<'_>, groups: usize, repeats: usize) -> Result<()> {
     let world = trial.world;
-    let names: Vec<_> = (0..GROUPS).map(|number| format!("set{number}")).collect();
+    let names: Vec<_> = (0..groups).map(|number| format!("set{number}")).collect();
     let cluster = names.iter().fold(Cluster::new(), |all, name| all.scale_set(name, INSTANCES));
     world.sim.seed(cluster.resources())?;
     // A loaded machine can take longer than the usual minute over the repeats.
@@ -27,7 +26,7 @@ pub async fn refresh(trial: &mut Trial<'_>, repeats: usize) -> Result<()> {
     trial.adopt(process);
     let mut caller = Caller::new(port, None)?;
     eventually("every group", async || {
-        ensure!(caller.groups().await?.len() == GROUPS, "some are unread");
+        ensure!(caller.groups().await?.len() == groups, "some are unread");
         Ok(())
     })
     .await?;

@@ -3,13 +3,20 @@
 mod chart;
 mod disks;
 mod figures;
+mod floor;
 mod groups;
+mod growth;
+mod job;
+mod markdown;
 mod nodes;
+mod pace;
 mod record;
 mod report;
 mod scenarios;
+mod schedule;
 mod services;
 mod stage;
+mod timeline;
 mod trial;
 mod watch;
 
@@ -18,27 +25,46 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
+use testkit::World;
+use tokio::time::{sleep, timeout};
 
-use self::figures::Measurement;
+use self::figures::{Figure, Measurement};
+use self::pace::Pace;
 use self::record::{Record, Side};
-use self::scenarios::{SCENARIOS, Scenario, Work};
+use self::scenarios::{SCENARIOS, Scenario};
+use self::schedule::{Entry, Part};
 use self::trial::Trial;
+
+/// Building a cluster partly waits, so this many keep two cores busy.
+const BUILT_AT_ONCE: usize = 3;
+/// The time between the starts of a wave's trials, so that each has the cores for its first burst.
+const STAGGER: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Measure this controller instead of a release build of Lazuli
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
-    /// Then run this controller through the same scenarios, and print the ratios
-    #[arg(long, value_name = "PATH")]
+    /// Then run this controller through the same scenarios, and compare
+    #[arg(long, value_name = "PATH", required_if_eq("only", "peer"))]
     peer: Option<PathBuf>,
-    /// Run this many of the peer's scenarios at once
-    #[arg(long, value_name = "COUNT", default_value = "1", requires = "peer")]
+    /// Run at this pace alone
+    #[arg(long)]
+    pace: Option<Pace>,
+    /// Run this part alone
+    #[arg(long, value_name = "PART")]
+    only: Option<Part>,
+    /// Run this many scenarios at once at the real pace, and of the peer's at either
+    #[arg(long, value_name = "COUNT", default_value = "24")]
     side_by_side: NonZeroUsize,
     /// Stop a scenario after this long, and report how far it got
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 360)]
     limit: u64,
+    /// Print the order and times of each scenario's writes
+    #[arg(long)]
+    writes: bool,
     /// Keep the figures in this JSON file. What it holds fills in what this run does not measure
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -49,37 +75,51 @@ pub struct Options {
     filter: Vec<String>,
 }
 
-pub async fn run(binary: &Path, options: &Options) -> Result<()> {
-    let is_chosen = |scenario: &&Scenario| {
+impl Options {
+    fn names(&self, scenario: &Scenario) -> bool {
         let name = scenario.name.to_lowercase();
-        options.filter.is_empty()
-            || options.filter.iter().any(|it| name.contains(&it.to_lowercase()))
-    };
-    let chosen: Vec<_> = SCENARIOS.iter().filter(is_chosen).collect();
-    ensure!(!chosen.is_empty(), "no scenario's name contains any of {:?}", options.filter);
+        self.filter.is_empty() || self.filter.iter().any(|it| name.contains(&it.to_lowercase()))
+    }
+
+    fn selects(&self, entry: &Entry) -> bool {
+        self.pace.is_none_or(|pace| pace == entry.variant.pace())
+            && self.only.is_none_or(|part| part == entry.part())
+    }
+}
+
+pub async fn run(binary: &Path, options: &Options) -> Result<()> {
+    let named: Vec<_> = SCENARIOS.iter().filter(|it| options.names(it)).collect();
+    ensure!(!named.is_empty(), "no scenario's name contains any of {:?}", options.filter);
     let mut record =
         options.record.as_deref().map_or_else(|| Ok(Record::default()), Record::open)?;
-
-    let own = (Side::Own, binary, 1);
-    let peer = options.peer.as_deref().map(|peer| (Side::Peer, peer, options.side_by_side.get()));
-    let contenders: Vec<_> = [own].into_iter().chain(peer).collect();
-    for (side, contender, _) in &contenders {
-        record.enter(*side, contender)?;
+    let mut entries = Vec::new();
+    let peer = options.peer.as_deref().map(|peer| (Side::Peer, peer));
+    for (side, contender) in [(Side::Own, binary)].into_iter().chain(peer) {
+        record.enter(side, contender)?;
+        entries.extend(Entry::all(side, contender, &named));
     }
-    let (limit, mut failed) = (Duration::from_secs(options.limit), Vec::new());
-    for (side, contender, at_once) in contenders {
-        let scenarios = chosen.iter().filter(|scenario| scenario.work.suits(contender));
-        let trials = stream::iter(scenarios).map(|scenario| async move {
-            eprintln!("Measuring {}: {}", contender.display(), scenario.name);
-            (scenario.name, measure(scenario, binary, contender, limit).await)
+    entries.retain(|entry| options.selects(entry));
+    ensure!(!entries.is_empty(), "none of these scenarios is run in that way");
+
+    let mut failed = Vec::new();
+    for wave in schedule::waves(entries, options.side_by_side) {
+        // Every cluster is built before any clock starts, since building takes all the cores.
+        let worlds = stream::iter(&wave).map(|entry| async move {
+            eprintln!("Preparing {}", entry.label());
+            (entry, stage::set(&entry.job.stage, binary).await)
         });
-        let mut trials = trials.buffer_unordered(at_once);
-        while let Some((name, outcome)) = trials.next().await {
-            record.set(side, name, outcome.as_ref().ok().cloned());
+        let worlds: Vec<_> = worlds.buffer_unordered(BUILT_AT_ONCE).collect().await;
+        let trials = worlds.into_iter().zip(0..).map(|((entry, world), turn)| async move {
+            sleep(STAGGER * turn).await;
+            (entry, async { measure(entry, &world?, options).await }.await)
+        });
+        let mut trials: FuturesUnordered<_> = trials.collect();
+        while let Some((entry, outcome)) = trials.next().await {
+            record.set(entry.side, entry.name, entry.variant, outcome.as_ref().ok().cloned());
             options.record.iter().try_for_each(|path| record.save(path))?;
             if let Err(error) = outcome {
-                eprintln!("{name} failed: {error:#}");
-                failed.push(name);
+                eprintln!("Failed {}: {error:#}", entry.label());
+                failed.push(entry.label());
             }
         }
     }
@@ -92,34 +132,16 @@ pub async fn run(binary: &Path, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// `builder` serves the Services that the scenario starts with, so that every contender finds the same cluster.
-async fn measure(
-    scenario: &Scenario,
-    builder: &Path,
-    contender: &Path,
-    limit: Duration,
-) -> Result<Measurement> {
-    let world = stage::set(&scenario.stage, builder, limit).await?;
-    let mut trial = Trial::new(&world, contender);
-    let work = async {
-        match &scenario.work {
-            Work::Create(count) => services::create_together(&mut trial, *count).await,
-            Work::Delete(count) => services::delete_together(&mut trial, *count).await,
-            Work::First => services::first(&mut trial, scenario.stage.nodes()).await,
-            Work::Restart => services::after_restart(&mut trial).await,
-            Work::Stream { count, spacing } => services::stream(&mut trial, *count, *spacing).await,
-            Work::Contested(count) => services::contested(&mut trial, *count).await,
-            Work::BadEdit(ranges) => services::bad_edit(&mut trial, *ranges).await,
-            Work::BesideRefused(ports) => services::beside_refused(&mut trial, *ports).await,
-            Work::Heartbeats(count) => nodes::beat(&mut trial, *count).await,
-            Work::Join(count) => nodes::join(&mut trial, scenario.stage.nodes() + count).await,
-            Work::NodeCommand => nodes::initialise_one(&mut trial).await,
-            Work::Attach(count) => disks::attach(&mut trial, *count).await,
-            Work::Refresh { repeats } => groups::refresh(&mut trial, *repeats).await,
-        }?;
-        // Calls that trail the last address are part of the cost.
-        trial.settle().await
-    };
-    let is_cut_short = tokio::time::timeout(limit, work).await.ok().transpose()?.is_none();
-    trial.finish(is_cut_short).await
+async fn measure(entry: &Entry<'_>, world: &World, options: &Options) -> Result<Measurement> {
+    let pace = entry.variant.pace();
+    stage::open(world, &entry.job.stage, pace);
+    let mut trial = Trial::new(world, entry.binary, pace);
+    let outcome = timeout(Duration::from_secs(options.limit), entry.job.perform(&mut trial)).await;
+    let measurement = trial.finish(outcome.ok().transpose()?.is_none()).await?;
+    let took = measurement.show(Figure::Seconds).map(|it| format!(", {it} s")).unwrap_or_default();
+    eprintln!("Measured {}{took}", entry.label());
+    if options.writes {
+        eprint!("{}", timeline::describe(&world.sim.calls()));
+    }
+    Ok(measurement)
 }

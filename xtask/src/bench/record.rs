@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::figures::Measurement;
+use super::schedule::Variant;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Side {
@@ -24,7 +25,7 @@ pub struct Contender {
     pub name: String,
     pub megabytes: f64,
     /// By scenario. `None` for one that failed.
-    pub measurements: BTreeMap<String, Option<Measurement>>,
+    measurements: BTreeMap<String, BTreeMap<Variant, Option<Measurement>>>,
 }
 
 impl Record {
@@ -56,8 +57,15 @@ impl Record {
         Ok(())
     }
 
-    pub fn set(&mut self, side: Side, scenario: &str, measurement: Option<Measurement>) {
-        self.0.entry(side).or_default().measurements.insert(scenario.into(), measurement);
+    pub fn set(
+        &mut self,
+        side: Side,
+        scenario: &str,
+        variant: Variant,
+        outcome: Option<Measurement>,
+    ) {
+        let measurements = &mut self.0.entry(side).or_default().measurements;
+        measurements.entry(scenario.into()).or_default().insert(variant, outcome);
     }
 
     pub fn contender(&self, side: Side) -> Option<&Contender> {
@@ -66,7 +74,12 @@ impl Record {
 }
 
 impl Contender {
-    pub fn get(&self, scenario: &str) -> Option<&Measurement> {
-        self.measurements.get(scenario)?.as_ref()
+    /// `None` if it was not run, and `Some(None)` if it failed.
+    pub fn outcome(&self, scenario: &str, variant: Variant) -> Option<Option<&Measurement>> {
+        Some(self.measurements.get(scenario)?.get(&variant)?.as_ref())
+    }
+
+    pub fn get(&self, scenario: &str, variant: Variant) -> Option<&Measurement> {
+        self.outcome(scenario, variant).flatten()
     }
 }

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use kube::api::{Api, PostParams};
-use serde_json::json;
+use serde_json::{Value, json};
 use sim::cluster::network_id;
 use testkit::{ApiServer, addresses, load_balancer};
 use tokio::time::{sleep, sleep_until, timeout};
@@ -19,11 +19,13 @@ use super::watch::{Changes, REQUESTS_AT_ONCE};
 
 const ANNOTATION: &str = "service.beta.kubernetes.io/azure-";
 const AFTER_START: Duration = Duration::from_secs(2);
-const RIVALS_SHARE: f64 = 2.0 / 3.0;
+pub const RIVALS_SHARE: f64 = 2.0 / 3.0;
 
 /// A change to several public Services.
 struct Batch {
     names: Vec<String>,
+    /// Makes the manifest of a new Service from its name.
+    manifest: fn(&str) -> Value,
     deletes: bool,
     /// The time between two requests.
     spacing: Duration,
@@ -37,7 +39,12 @@ struct Times {
 impl Batch {
     fn of(prefix: &str, count: usize) -> Self {
         let names = (0..count).map(|number| format!("{prefix}-{number}")).collect();
-        Self { names, deletes: false, spacing: Duration::ZERO }
+        Self {
+            names,
+            manifest: |name| load_balancer(name, 80),
+            deletes: false,
+            spacing: Duration::ZERO,
+        }
     }
 
     /// Returns once a watch has seen every Service get its address, or go.
@@ -48,7 +55,11 @@ impl Batch {
         let ask = async |(name, number): (&String, u32)| {
             sleep_until((start + self.spacing * number).into()).await;
             asked.borrow_mut().insert(name.clone(), Instant::now());
-            if self.deletes { api.delete_service(name).await } else { create(api, name).await }
+            if self.deletes {
+                api.delete_service(name).await
+            } else {
+                create(api, (self.manifest)(name)).await
+            }
         };
         let send = stream::iter(self.names.iter().zip(0..))
             .map(Ok)
@@ -89,9 +100,8 @@ fn services(api: &ApiServer) -> Api<Service> {
 }
 
 /// A plain create: server-side apply would spend the shared cores on the API server.
-async fn create(api: &ApiServer, name: &str) -> Result<()> {
-    let service: Service = serde_json::from_value(load_balancer(name, 80))?;
-    services(api).create(&PostParams::default(), &service).await?;
+async fn create(api: &ApiServer, manifest: Value) -> Result<()> {
+    services(api).create(&PostParams::default(), &serde_json::from_value(manifest)?).await?;
     Ok(())
 }
 
@@ -107,6 +117,18 @@ pub async fn create_together(trial: &mut Trial<'_>, count: usize) -> Result<()> 
     Batch::of("new", count).time(trial).await
 }
 
+pub async fn create_restricted(trial: &mut Trial<'_>) -> Result<()> {
+    let manifest = |name: &str| {
+        let mut service = load_balancer(name, 80);
+        service["spec"]["loadBalancerSourceRanges"] = json!(["192.0.2.0/24", "203.0.113.0/24"]);
+        service["metadata"]["annotations"] =
+            json!({format!("{ANNOTATION}deny-all-except-load-balancer-source-ranges"): "true"});
+        service
+    };
+    trial.start_controller(&[]).await?;
+    Batch { manifest, ..Batch::of("new", 1) }.time(trial).await
+}
+
 pub async fn delete_together(trial: &mut Trial<'_>, count: usize) -> Result<()> {
     trial.start_controller(&[]).await?;
     Batch { deletes: true, ..Batch::of("old", count) }.time(trial).await
@@ -119,7 +141,7 @@ pub async fn first(trial: &mut Trial<'_>, machines: usize) -> Result<()> {
         (&trial.world.sim, network_id("loadBalancers/kubernetes/backendAddressPools/kubernetes"));
     let members =
         || Some(sim.get(&pool)?["properties"]["backendIPConfigurations"].as_array()?.len());
-    while members() != Some(machines) || !sim.is_idle() {
+    while !sim.is_idle() || members() != Some(machines) {
         sleep(Duration::from_millis(20)).await;
     }
     trial.stop_clock();
@@ -190,7 +212,7 @@ pub async fn beside_refused(trial: &mut Trial<'_>, ports: usize) -> Result<()> {
     huge["spec"]["allocateLoadBalancerNodePorts"] = false.into();
     huge["spec"]["ports"] =
         (1..=ports).map(|port| json!({"name": format!("p{port}"), "port": port})).collect();
-    services(api).create(&PostParams::default(), &serde_json::from_value(huge)?).await?;
+    create(api, huge).await?;
     api.wait_for_event("huge", "SyncLoadBalancerFailed").await?;
     trial.settle().await?;
     Batch::of("new", 1).time(trial).await

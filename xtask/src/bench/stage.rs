@@ -10,10 +10,12 @@ use sim::cluster::Cluster;
 use testkit::World;
 use tokio::time::timeout;
 
+use super::pace::Pace;
 use super::trial::Trial;
 use super::{nodes, services};
 
-const SECOND: Duration = Duration::from_secs(1);
+/// The largest cluster takes about a minute.
+const BUILD_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Stage {
@@ -23,7 +25,7 @@ pub struct Stage {
     pub pools: Pools,
     /// The public Services that are served already.
     pub services: usize,
-    pub azure: Azure,
+    pub is_throttled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,15 +36,11 @@ pub enum Pools {
     OneForEachSet,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Azure {
-    Usual,
-    Unthrottled,
-    /// Every write takes 10 s.
-    Slow,
-}
-
 impl Stage {
+    /// Three Nodes and no Service.
+    pub const EMPTY: Self =
+        Self { sets: 1, set_size: 3, pools: Pools::ByNic, services: 0, is_throttled: true };
+
     pub fn nodes(&self) -> usize {
         self.sets * self.set_size
     }
@@ -63,8 +61,9 @@ fn numbered(stem: &str, number: usize) -> String {
     if number == 0 { stem.into() } else { format!("{stem}{number}x") }
 }
 
-/// Builds the cluster on an Azure without delays or limits, and then gives Azure its pace.
-pub async fn set(stage: &Stage, builder: &Path, limit: Duration) -> Result<World> {
+/// Builds the cluster on an Azure without delays or limits.
+/// `builder` serves its Services, so that every contender finds the same cluster.
+pub async fn set(stage: &Stage, builder: &Path) -> Result<World> {
     let mut settings =
         Settings { throttle: false, reported_room: Some(100_000), ..Settings::default() };
     // A quota, which a cluster of this size has had raised.
@@ -78,16 +77,19 @@ pub async fn set(stage: &Stage, builder: &Path, limit: Duration) -> Result<World
     world.edit_cloud_config(|config| stage.configure(config))?;
 
     if stage.services > 0 {
-        let mut building = Trial::new(&world, builder);
-        let built = timeout(limit, services::serve(&mut building, stage.services)).await;
-        built.context("the cluster was not built within the limit")??;
+        let mut building = Trial::new(&world, builder, Pace::OneSecond);
+        let built = timeout(BUILD_LIMIT, services::serve(&mut building, stage.services)).await;
+        built.context("the cluster was not built in time")??;
         building.hide_log()?;
     }
+    Ok(world)
+}
+
+/// Gives Azure its pace and its buckets.
+pub fn open(world: &World, stage: &Stage, pace: Pace) {
     world.sim.configure(|settings| {
-        settings.write_duration = if stage.azure == Azure::Slow { 10 * SECOND } else { SECOND };
-        settings.retry_after = Some(SECOND);
-        settings.throttle = stage.azure != Azure::Unthrottled;
+        pace.apply(settings);
+        settings.throttle = stage.is_throttled;
     });
     world.sim.clear_calls();
-    Ok(world)
 }

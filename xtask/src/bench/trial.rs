@@ -8,17 +8,17 @@ use testkit::{Controller, Launch, Process, World};
 use tokio::time::sleep;
 
 use super::figures::{Figure, Measurement};
+use super::pace::Pace;
 
-/// Longer than the pause between two polls.
-const QUIET: Duration = Duration::from_secs(2);
-/// The CPU time that a process with nothing to do may use meanwhile.
-const IDLING: Duration = Duration::from_millis(40);
+/// The share of a core that a process with nothing to do may use.
+const IDLING: f64 = 0.02;
 /// ARM's bucket of reads refills by one in this time, and is full after 250.
 const REFILL: Duration = Duration::from_millis(40);
 
 pub struct Trial<'a> {
     pub world: &'a World,
     pub binary: &'a Path,
+    quiet: Duration,
     subject: Option<Subject>,
     start: Option<Meters>,
     took: Option<Duration>,
@@ -37,8 +37,8 @@ struct Meters {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(world: &'a World, binary: &'a Path) -> Self {
-        Self { world, binary, subject: None, start: None, took: None }
+    pub fn new(world: &'a World, binary: &'a Path, pace: Pace) -> Self {
+        Self { world, binary, quiet: pace.quiet(), subject: None, start: None, took: None }
     }
 
     /// With every right, since another controller may need more than the chart and the role grant.
@@ -69,7 +69,7 @@ impl<'a> Trial<'a> {
 
     pub async fn let_reads_refill(&self) {
         let calls = self.world.sim.call_count().min(250) as u32;
-        sleep((REFILL * calls).saturating_sub(QUIET)).await;
+        sleep((REFILL * calls).saturating_sub(self.quiet)).await;
     }
 
     /// Makes this the process that is measured.
@@ -103,13 +103,13 @@ impl<'a> Trial<'a> {
 
     /// Waits until no operation runs, and the process has neither called Azure nor worked for a while.
     pub async fn settle(&mut self) -> Result<()> {
-        let sim = &self.world.sim;
+        let (sim, idling) = (&self.world.sim, self.quiet.mul_f64(IDLING));
         loop {
             let (calls, cpu, was_idle) =
                 (sim.call_count(), self.process()?.cpu_time()?, sim.is_idle());
-            sleep(QUIET).await;
+            sleep(self.quiet).await;
             self.process()?.ensure_running()?;
-            if was_idle && sim.call_count() == calls && self.process()?.cpu_time()? <= cpu + IDLING
+            if was_idle && sim.call_count() == calls && self.process()?.cpu_time()? <= cpu + idling
             {
                 return Ok(());
             }
