@@ -9,21 +9,23 @@ use std::time::{Duration, Instant};
 use azure::{Kind, ResourceId};
 use reconcile::{Effect, ServiceId, Write};
 
-/// A write waits for this part of the time that the last one took. The first waits for one step.
+/// Users report that a load balancer takes this many times as long as a public IP. It counts until one has been timed.
+const STEPS: u32 = 7;
+/// The same where no write at all has been timed.
+const UNTIMED: Duration = Duration::from_secs(9);
+/// Newcomers may never stop coming, so a write waits for them for only this part of its own time.
 const PARTS: u32 = 3;
-/// The wait where no write has ended yet.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 /// Nothing tells the first edit of a burst from a lone one but that the second follows this soon.
 const GLANCE: Duration = Duration::from_millis(50);
-/// A burst has ended after a pause of this part of the longest wait.
-const PAUSES: u32 = 12;
+/// A burst of edits has ended after a pause of this part of a write's time.
+const PAUSES: u32 = 36;
 
 #[derive(Default)]
 pub struct Gathering {
     under_way: BTreeMap<ResourceId, Sent>,
     balancers: BTreeMap<ResourceId, Pace>,
-    /// When each load balancer's write goes all the same.
-    deadlines: BTreeMap<ResourceId, Instant>,
+    /// Since when each load balancer's write has been ready.
+    ready_since: BTreeMap<ResourceId, Instant>,
     latest_edit: Option<Edit>,
     pub next_release: Option<Instant>,
 }
@@ -44,46 +46,70 @@ struct Sent {
 struct Pace {
     /// How long its last write took, and when that ended.
     own: Option<(Duration, Instant)>,
-    /// How long the last write that led to it took.
-    step: Option<Duration>,
+    /// How long the last write that led to it took, its wait for the budget included, and how long the shortest did.
+    steps: Option<(Duration, Duration)>,
+}
+
+impl Pace {
+    fn write_time(self) -> Duration {
+        let guess = self.steps.map_or(UNTIMED, |(_, shortest)| shortest * STEPS);
+        self.own.map_or(guess, |(took, _)| took)
+    }
+
+    /// A write that takes longer than the last of its like is not about to end. Several may be queueing for the
+    /// budget, and we learn of their ends only read by read.
+    fn overdue_at(self, sent: Instant, are_several: bool) -> Option<Instant> {
+        let (last, shortest) = self.steps?;
+        Some(sent + last + last / 10 + if are_several { shortest * 2 / 3 } else { Duration::ZERO })
+    }
 }
 
 impl Gathering {
     /// Takes from `ready` the writes that are better sent a little later.
     pub fn hold(&mut self, ready: &mut Vec<&Write>, now: Instant) {
-        let mut held = BTreeMap::new();
         let may_wait = |it: &&&Write| {
             it.target == it.resource && it.resource.is(Kind::LOAD_BALANCER) && !it.effect.is_urgent
         };
-        for write in ready.iter().filter(may_wait) {
-            let id = &write.resource;
-            let pace = self.balancers.get(id).copied().unwrap_or_default();
-            let patience = pace.own.map(|(took, _)| took / PARTS).or(pace.step);
-            let patience = patience.unwrap_or(FIRST_PATIENCE);
-            // What has piled up during a write is a batch already.
-            if pace.own.is_some_and(|(_, ended)| now - ended < patience) {
-                continue;
-            }
-            let running =
-                self.under_way.values().filter(|it| it.leads_to.contains(id)).map(|it| it.at);
-            let starting = ready.iter().filter(|it| it.effect.leads_to.contains(id)).map(|_| now);
-            // A write that has taken longer than the last of its like is not about to end.
-            let led = running.chain(starting).max().zip(pace.step);
-            let led = led.map(|(at, step)| at + step + step / 10);
-            let pause = (patience / PAUSES).max(GLANCE);
-            let edited = self.latest_edit.as_ref().map(|it| {
-                it.at + if it.gap.is_some_and(|gap| gap <= pause) { pause } else { GLANCE }
-            });
-            let deadline = *self.deadlines.entry(id.clone()).or_insert(now + patience);
-            held.extend(
-                led.max(edited)
-                    .map(|at| (id.clone(), at.min(deadline)))
-                    .filter(|(_, at)| *at > now),
-            );
+        let mut held = BTreeMap::new();
+        for id in ready.iter().filter(may_wait).map(|write| &write.resource) {
+            let since = *self.ready_since.entry(id.clone()).or_insert(now);
+            let starting = ready.iter().any(|it| it.effect.leads_to.contains(id)).then_some(now);
+            let release = self.release_at(id, since, starting).filter(|at| *at > now);
+            held.extend(release.map(|at| (id.clone(), at)));
         }
-        self.deadlines.retain(|_, at| *at > now);
+        // A write is also missing from `ready` while a read is under way, so only time ends a wait that none was sent for.
+        let time_of = |id: &_| self.balancers.get(id).copied().unwrap_or_default().write_time();
+        self.ready_since.retain(|id, since| now - *since <= time_of(id));
         ready.retain(|write| !held.contains_key(&write.resource));
         self.next_release = held.into_values().min();
+    }
+
+    /// When the write that has been ready `since` then should go. A write that leads to it may be `starting`.
+    fn release_at(
+        &self,
+        balancer: &ResourceId,
+        since: Instant,
+        starting: Option<Instant>,
+    ) -> Option<Instant> {
+        let pace = self.balancers.get(balancer).copied().unwrap_or_default();
+        let (time, patience) = (pace.write_time(), pace.write_time() / PARTS);
+        // What has piled up during a write is a batch already.
+        if pace.own.is_some_and(|(_, ended)| since < ended + patience) {
+            return None;
+        }
+        let running = self.under_way.values().filter(|it| it.leads_to.contains(balancer));
+        // Those that were on their way already are a closed set, and a second write would take as long.
+        let limit = |sent| since + if sent < since { time } else { patience };
+        let leading: Vec<_> = running.map(|it| it.at).chain(starting).collect();
+        let end =
+            |sent: &Instant| Some(pace.overdue_at(*sent, leading.len() > 1)?.min(limit(*sent)));
+        let led = leading.iter().filter_map(end).max();
+        let pause = (time / PAUSES).max(GLANCE);
+        let edited = self.latest_edit.as_ref().map(|it| {
+            let is_burst = it.gap.is_some_and(|gap| gap <= pause);
+            (it.at + if is_burst { pause } else { GLANCE }).min(since + patience)
+        });
+        led.max(edited)
     }
 
     /// Notes that a Service has been created, edited or deleted.
@@ -94,7 +120,7 @@ impl Gathering {
     }
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
-        self.deadlines.remove(&write.resource);
+        self.ready_since.remove(&write.resource);
         let leads_to = write.effect.leads_to.iter().cloned().collect();
         self.under_way.insert(write.resource.clone(), Sent { at: now, leads_to });
     }
@@ -110,11 +136,13 @@ impl Gathering {
         else {
             return;
         };
+        let took = now - at;
         for balancer in &effect.leads_to {
-            self.balancers.entry(balancer.clone()).or_default().step = Some(now - at);
+            let steps = &mut self.balancers.entry(balancer.clone()).or_default().steps;
+            *steps = Some((took, steps.map_or(took, |(_, shortest)| shortest.min(took))));
         }
         if resource.is(Kind::LOAD_BALANCER) {
-            self.balancers.entry(resource.clone()).or_default().own = Some((now - at, now));
+            self.balancers.entry(resource.clone()).or_default().own = Some((took, now));
         }
     }
 }

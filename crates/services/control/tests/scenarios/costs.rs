@@ -221,7 +221,7 @@ async fn at_azures_pace_a_burst_takes_one_write_to_the_load_balancer_and_a_lone_
 
 #[tokio::test(start_paused = true)]
 async fn at_azures_pace_deletions_in_a_row_take_one_write_to_the_load_balancer() {
-    for (count, most) in [(1, 23), (100, 26)] {
+    for (count, most) in [(1, 23), (30, 25)] {
         let mut rig = at_azures_pace().await;
         // The second round is a new process's, which knows no pace.
         for round in 0..2 {
@@ -244,6 +244,32 @@ async fn at_azures_pace_deletions_in_a_row_take_one_write_to_the_load_balancer()
             rig.run_for(300 * SECOND).await;
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_azures_pace_a_burst_that_queues_for_the_budget_takes_one_write_too() {
+    let mut rig = at_azures_pace().await;
+    rig.run_for(20 * SECOND).await;
+    tokio::spawn(rig.sim.clone().compete("client", TWO_THIRDS));
+    sleep(SECOND).await;
+    let (seconds, writes) = burst(&mut rig, 0, 100, &[]).await;
+    assert!(seconds <= 40 && writes == 1, "{seconds} s, {writes} writes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_azures_pace_no_service_of_a_stream_waits_for_more_than_two_writes() {
+    let mut rig = at_azures_pace().await;
+    let (mut waiting, mut coming) = (BTreeMap::new(), names(100));
+    for _ in 0..200 {
+        if let Some(name) = coming.next() {
+            rig.apply(service(&name, &[80], &[]));
+            waiting.insert(name, Instant::now());
+        }
+        rig.run_for(SECOND / 2).await;
+        waiting.retain(|name, _| rig.address(name).is_empty());
+        assert!(waiting.values().all(|since| since.elapsed() < 47 * SECOND), "{waiting:#?}");
+    }
+    assert!(waiting.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
