@@ -66,6 +66,8 @@ impl Job {
         match self.work {
             _ if binary.ends_with("lazuli") => true,
             Work::NodeCommand | Work::Refresh { .. } => false,
+            // Upstream's work on these inputs would slow the trials that run beside them.
+            Work::BadEdit(_) | Work::BesideRefused(_) => false,
             Work::Attach(_) => binary.ends_with("azurediskplugin"),
             _ => !binary.ends_with("azurediskplugin") && self.stage.nodes() < TOO_MANY_FOR_A_PEER,
         }

@@ -28,7 +28,7 @@ use anyhow::{Result, ensure};
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 use testkit::World;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use self::figures::{Figure, Measurement};
 use self::pace::Pace;
@@ -39,8 +39,6 @@ use self::trial::Trial;
 
 /// Building a cluster partly waits, so this many keep two cores busy.
 const BUILT_AT_ONCE: usize = 3;
-/// The time between the starts of a wave's trials, so that each has the cores for its first burst.
-const STAGGER: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -109,9 +107,9 @@ pub async fn run(binary: &Path, options: &Options) -> Result<()> {
             (entry, stage::set(&entry.job.stage, binary).await)
         });
         let worlds: Vec<_> = worlds.buffer_unordered(BUILT_AT_ONCE).collect().await;
-        let trials = worlds.into_iter().zip(0..).map(|((entry, world), turn)| async move {
-            sleep(STAGGER * turn).await;
-            (entry, async { measure(entry, &world?, options).await }.await)
+        let turns = schedule::turns(wave.len()).map(|delay| Instant::now() + delay);
+        let trials = worlds.into_iter().zip(turns).map(|((entry, world), turn)| async move {
+            (entry, async { measure(entry, &world?, turn, options).await }.await)
         });
         let mut trials: FuturesUnordered<_> = trials.collect();
         while let Some((entry, outcome)) = trials.next().await {
@@ -132,11 +130,17 @@ pub async fn run(binary: &Path, options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn measure(entry: &Entry<'_>, world: &World, options: &Options) -> Result<Measurement> {
+async fn measure(
+    entry: &Entry<'_>,
+    world: &World,
+    turn: Instant,
+    options: &Options,
+) -> Result<Measurement> {
     let pace = entry.variant.pace();
     stage::open(world, &entry.job.stage, pace);
-    let mut trial = Trial::new(world, entry.binary, pace);
-    let outcome = timeout(Duration::from_secs(options.limit), entry.job.perform(&mut trial)).await;
+    let mut trial = Trial::new(world, entry.binary, pace).not_before(turn);
+    let deadline = turn + Duration::from_secs(options.limit);
+    let outcome = timeout_at(deadline, entry.job.perform(&mut trial)).await;
     let measurement = trial.finish(outcome.ok().transpose()?.is_none()).await?;
     let took = measurement.show(Figure::Seconds).map(|it| format!(", {it} s")).unwrap_or_default();
     eprintln!("Measured {}{took}", entry.label());

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,11 @@ use super::job::Job;
 use super::pace::Pace;
 use super::record::Side;
 use super::scenarios::{Scale, Scenario};
+
+/// The time in which the processes of a wave start and come to rest.
+const LEAD_IN: Duration = Duration::from_secs(16);
+/// The time between two clocks of a wave, so that each trial has the cores for its first burst.
+const STAGGER: Duration = Duration::from_secs(4);
 
 /// One way of running a scenario.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -103,6 +109,12 @@ pub fn waves(entries: Vec<Entry<'_>>, side_by_side: NonZeroUsize) -> Vec<Vec<Ent
         }
     }
     waves
+}
+
+/// When each trial of a wave of this size may start its clock.
+pub fn turns(size: usize) -> impl Iterator<Item = Duration> {
+    let lead_in = if size > 1 { LEAD_IN } else { Duration::ZERO };
+    (0..).map(move |turn| lead_in + STAGGER * turn)
 }
 
 #[cfg(test)]

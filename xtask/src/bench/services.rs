@@ -171,13 +171,16 @@ pub async fn contested(trial: &mut Trial<'_>, count: usize) -> Result<()> {
     trial.start_controller(&[]).await?;
     let config = trial.world.server.cloud_config();
     let client = config["aadClientId"].as_str().context("azure.json names no client")?;
+    // The rival starts with the clock, or the buckets would refill while the trial waits for its turn.
+    trial.start_clock().await?;
     let (rival, batch) =
         (trial.world.sim.clone().compete(client, RIVALS_SHARE), Batch::of("new", count));
     tokio::select! {
         biased;
-        () = rival => Ok(()),
-        timed = batch.time(trial) => timed,
+        () = rival => {}
+        times = batch.perform(trial) => trial.took(times?.whole),
     }
+    Ok(())
 }
 
 /// The time runs until the Service has a Warning.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use testkit::{Controller, Launch, Process, World};
-use tokio::time::sleep;
+use tokio::time::{self, sleep, sleep_until};
 
 use super::figures::{Figure, Measurement};
 use super::pace::Pace;
@@ -19,6 +19,7 @@ pub struct Trial<'a> {
     pub world: &'a World,
     pub binary: &'a Path,
     quiet: Duration,
+    turn: time::Instant,
     subject: Option<Subject>,
     start: Option<Meters>,
     took: Option<Duration>,
@@ -38,7 +39,13 @@ struct Meters {
 
 impl<'a> Trial<'a> {
     pub fn new(world: &'a World, binary: &'a Path, pace: Pace) -> Self {
-        Self { world, binary, quiet: pace.quiet(), subject: None, start: None, took: None }
+        let (quiet, turn) = (pace.quiet(), time::Instant::now());
+        Self { world, binary, quiet, turn, subject: None, start: None, took: None }
+    }
+
+    /// Makes the clock wait for its turn among trials that run side by side.
+    pub fn not_before(self, turn: time::Instant) -> Self {
+        Self { turn, ..self }
     }
 
     /// With every right, since another controller may need more than the chart and the role grant.
@@ -86,6 +93,7 @@ impl<'a> Trial<'a> {
 
     /// Everything is counted from here on. Before the process exists, its whole life counts.
     pub async fn start_clock(&mut self) -> Result<()> {
+        sleep_until(self.turn).await;
         self.start = Some(self.meters().await?);
         self.world.sim.clear_calls();
         Ok(())
