@@ -1,6 +1,7 @@
 //! Kubernetes' Azure integration as one binary.
 
 mod autoscale;
+mod ceiling;
 mod completions;
 mod controller;
 mod credential_provider;

@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use azure::Config;
 use clap::{Arg, Args, ValueEnum};
-use inspect::manifest::Manifests;
+use inspect::manifest::{Manifests, TooLarge};
 use inspect::preview::{Preview, Request, Verdict};
 use inspect::survey::{self, Objects};
 use inspect::terminal::{self, Page, progress};
 use runtime::Options;
 use runtime::process::{Source, read_file};
 
+use crate::ceiling::Ceiling;
 use crate::controller::{Choice, Nodes};
 use crate::reading::{self, Output, ServiceName, Session};
 use crate::values::pflag_syntax;
@@ -21,6 +22,7 @@ use crate::values::pflag_syntax;
 const CHANGES: u8 = 3;
 const REFUSED: u8 = 4;
 const UNWANTED: u8 = 5;
+const TOO_LARGE: u8 = 6;
 
 const SIMULATED_CONFIG: &str = "{subscriptionId: subscription, resourceGroup: cluster, location: region, \
     vmType: vmss, vnetName: vnet, subnetName: nodes, securityGroupName: nsg}";
@@ -38,7 +40,8 @@ Exit codes:
   2  a wrong command line
   3  something would change; with --fail-on, only that the plan is not known in full
   4  a Service is refused
-  5  a list that --fail-on names is not empty";
+  5  a list that --fail-on names is not empty
+  6  the manifests are too large or too deeply nested";
 
 /// Show what the controller would change in Azure, without changing anything
 #[derive(Args, Debug)]
@@ -122,15 +125,26 @@ fn node_syntax(arg: Arg) -> Arg {
 }
 
 pub async fn run(flags: Flags) -> Result<ExitCode> {
-    let preview = if flags.simulate { flags.simulation().await? } else { flags.preview().await? };
-    terminal::print(&match flags.reading.output {
+    let ceiling = flags.simulate.then(|| Ceiling::enforce(TOO_LARGE)).transpose()?;
+    let preview = if flags.simulate { flags.simulation().await } else { flags.preview().await };
+    let preview = match preview {
+        Err(error) if error.is::<TooLarge>() => {
+            terminal::note(format_args!("error: {}", terminal::causes(&error)));
+            return Ok(TOO_LARGE.into());
+        }
+        preview => preview?,
+    };
+    let text = match flags.reading.output {
         Output::Json => terminal::json(&preview)?,
         Output::Text => {
             let mut page = Page::for_stdout();
             preview.write(&mut page);
             page.as_str().to_owned()
         }
-    })?;
+    };
+    // From here on, ending the process would leave half a plan on standard output.
+    drop(ceiling);
+    terminal::print(&text)?;
     let unwanted: Vec<_> = flags.fail_on.iter().filter(|it| !it.is_empty(&preview)).collect();
     for list in unwanted.iter().filter_map(|it| it.to_possible_value()) {
         terminal::note(format_args!("--fail-on: the list {} is not empty", list.get_name()));

@@ -1,5 +1,7 @@
 //! What the API server makes of a Service's manifest.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -27,14 +29,15 @@ impl Manifests {
     /// Changes the request's Services as applying the manifests would.
     pub fn apply_services(&self, request: &mut Request) -> Result<()> {
         let Request { objects, unassigned, .. } = request;
-        for service in objects.services.iter().chain(self.services.iter().map(|(it, _)| it)) {
+        for service in objects.services.iter().chain(self.services.values().map(|(it, _)| it)) {
             unassigned.avoid(&json!([service.annotations(), service.spec]).to_string());
         }
         let families = cluster_families(objects);
-        for (number, (manifest, place)) in (0..).zip(&self.services) {
-            let key = key(manifest);
-            let position = objects.services.iter().position(|it| self::key(it) == key);
-            let live = position.map(|position| objects.services.swap_remove(position));
+        let is_replaced = |it: &mut Service| self.positions.contains_key(&key(it));
+        let replaced = objects.services.extract_if(.., is_replaced);
+        let mut replaced: BTreeMap<_, _> = replaced.map(|it| (key(&it), it)).collect();
+        for (number, (manifest, place)) in (0..).zip(self.services.values()) {
+            let live = replaced.remove(&key(manifest));
             let live = live.unwrap_or_else(|| blank(manifest, number, unassigned));
             let service = admitted(manifest, live, &families, unassigned);
             objects.services.push(service.map_err(|error| error.context(place.clone()))?);

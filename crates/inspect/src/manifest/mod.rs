@@ -2,19 +2,26 @@
 
 mod admit;
 mod check;
+mod limits;
+mod parse;
+#[cfg(test)]
+mod tests;
 mod tree;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::ResourceExt;
 use reconcile::Labels;
 
 pub(crate) use self::admit::protocol;
+use self::limits::Tally;
+pub use self::limits::{Limit, TooLarge};
 use self::tree::{Fault, Tree};
 use crate::preview::Remark;
 
@@ -38,25 +45,35 @@ const OTHER_CORE_KINDS: [&str; 15] = [
     "ServiceAccount",
 ];
 
+/// Whether an object of this kind needs no field but `apiVersion`, `kind` and a List's `items`.
+fn is_passed_over(kind: &str) -> bool {
+    !["Service", "Namespace"].contains(&kind)
+}
+
 /// The Services and Namespaces among some manifests. Other kinds are passed over.
 #[derive(Debug)]
 pub struct Manifests {
     default_namespace: String,
-    /// In the order given, each with where it was.
-    services: Vec<(Service, String)>,
+    /// By their position among the objects, each with where it was.
+    services: BTreeMap<usize, (Service, String)>,
+    /// The position of each Service, by `namespace/name`.
+    positions: BTreeMap<String, usize>,
     namespaces: BTreeMap<String, Labels>,
     objects: usize,
+    tally: Tally,
     pub warnings: Vec<Remark>,
 }
 
 impl Manifests {
     pub fn new(default_namespace: &str) -> Self {
-        let (services, namespaces, objects, warnings) = Default::default();
+        let (services, positions, namespaces, objects, tally, warnings) = Default::default();
         Self {
             default_namespace: default_namespace.into(),
             services,
+            positions,
             namespaces,
             objects,
+            tally,
             warnings,
         }
     }
@@ -87,9 +104,11 @@ impl Manifests {
             return self
                 .read(&path.display().to_string(), File::open(path).with_context(unreadable)?);
         }
-        let entries = fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut paths: Vec<_> =
-            entries.with_context(unreadable)?.iter().map(|it| it.path()).collect();
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(path).with_context(unreadable)? {
+            self.tally.add(Limit::FolderEntries, 1).with_context(unreadable)?;
+            paths.push(entry.with_context(unreadable)?.path());
+        }
         paths.sort();
         for path in paths {
             let is_wanted = match path.is_dir() {
@@ -106,9 +125,13 @@ impl Manifests {
     }
 
     /// Reads a stream of YAML or JSON documents.
-    pub fn read(&mut self, file: &str, mut text: impl Read) -> Result<()> {
-        let result = tree::documents(&mut text).try_for_each(|tree| self.add(file, &tree?, None));
-        result.map_err(|fault| anyhow!("{}: {}", fault.place(file), fault.cause))
+    pub fn read(&mut self, file: &str, stream: impl Read) -> Result<()> {
+        // The stream may never end, and one byte past the limit shows that it is too long.
+        let (mut bytes, most) = (Vec::new(), self.tally.left(Limit::Bytes) as u64 + 1);
+        stream.take(most).read_to_end(&mut bytes).with_context(|| format!("cannot read {file}"))?;
+        parse::documents(bytes, &mut self.tally)
+            .and_then(|all| all.iter().try_for_each(|tree| self.add(file, tree, None)))
+            .map_err(|fault| fault.into_error(file))
     }
 
     /// The items of a typed list, such as a ServiceList, may leave out the type that is `implied`.
@@ -138,6 +161,7 @@ impl Manifests {
         match (version, kind) {
             ("v1", "Service") => self.add_service(file, object)?,
             ("v1", "Namespace") => {
+                self.count_planned(object)?;
                 let (Namespace { metadata, .. }, _) = object.decode()?;
                 self.namespaces
                     .extend(metadata.name.map(|it| (it, metadata.labels.unwrap_or_default())));
@@ -163,20 +187,34 @@ impl Manifests {
         Ok(())
     }
 
+    fn count(&mut self, object: &Tree, counts: &[(Limit, usize)]) -> Result<(), Fault> {
+        let counted = counts.iter().try_for_each(|(limit, count)| self.tally.add(*limit, *count));
+        counted.map_err(|cause| object.too_large(cause))
+    }
+
+    /// An object that is planned is copied many times, so it costs far more than one that is passed over.
+    fn count_planned(&mut self, object: &Tree) -> Result<(), Fault> {
+        let (values, bytes) = object.size();
+        self.count(object, &[(Limit::PlannedValues, values), (Limit::PlannedText, bytes)])
+    }
+
     fn add_service(&mut self, file: &str, object: &Tree) -> Result<(), Fault> {
+        self.count_planned(object)?;
         let (mut service, unknown_fields) = object.decode::<Service>()?;
+        self.count(object, &weight::of(&service))?;
         check::service(&service, object)?;
-        let mut warn =
-            |fault: Fault| self.warnings.push(Remark::new(fault.place(file), fault.cause));
+        let mut warn = |fault: Fault| {
+            self.warnings.push(Remark::new(fault.place(file), fault.cause.to_string()))
+        };
         unknown_fields.into_iter().for_each(&mut warn);
         let namespace = service.namespace().filter(|name| !name.is_empty());
         service.metadata.namespace = namespace.or_else(|| Some(self.default_namespace.clone()));
         let key = admit::key(&service);
-        if let Some(earlier) = self.services.iter().position(|(it, _)| admit::key(it) == key) {
-            let (_, place) = self.services.remove(earlier);
+        let earlier = self.positions.insert(key.clone(), self.objects);
+        if let Some((_, place)) = earlier.and_then(|position| self.services.remove(&position)) {
             warn(object.fault(format!("Service {key} replaces the one in {place}")));
         }
-        self.services.push((service, object.fault("").place(file)));
+        self.services.insert(self.objects, (service, object.fault("").place(file)));
         Ok(())
     }
 }

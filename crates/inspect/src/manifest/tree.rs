@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_path_to_error::Segment;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
 
-/// Enough for the largest CustomResourceDefinitions, and for a List of a whole cluster.
-const MOST_NODES: usize = 5_000_000;
-const MOST_DEPTH: usize = 128;
+use super::is_passed_over;
+use super::limits::TooLarge;
 
 pub struct Tree {
     line: u64,
@@ -21,42 +19,63 @@ pub struct Tree {
 
 enum Node {
     Leaf(Value),
-    List(Vec<Tree>),
+    List(Box<[Tree]>),
     /// Without nulls, which templates leave behind and Kubernetes takes for unset.
-    Map(BTreeMap<String, Tree>),
+    /// It is sorted by key, since a small `BTreeMap` takes many times the memory.
+    Map(Box<[(String, Tree)]>),
 }
 
 pub struct Fault {
     line: Option<u64>,
-    pub cause: String,
+    pub cause: anyhow::Error,
+}
+
+impl From<TooLarge> for Fault {
+    fn from(cause: TooLarge) -> Self {
+        Self { line: None, cause: cause.into() }
+    }
 }
 
 impl Fault {
+    pub fn new(line: Option<u64>, cause: impl Into<String>) -> Self {
+        Self { line, cause: anyhow::Error::msg(cause.into()) }
+    }
+
+    pub fn at(self, line: Option<u64>) -> Self {
+        Self { line, ..self }
+    }
+
+    /// The cause stays within the error, so that a caller can tell [`TooLarge`].
+    pub fn into_error(self, file: &str) -> anyhow::Error {
+        let message = format!("{}: {}", self.place(file), self.cause);
+        self.cause.context(message)
+    }
+
     pub fn place(&self, file: &str) -> String {
         self.line.map_or_else(|| file.to_owned(), |line| format!("{file}, line {line}"))
     }
 }
 
-/// The documents that are not empty. No fault quotes the file, which may hold Secrets.
-pub fn documents(text: &mut impl Read) -> impl Iterator<Item = Result<Tree, Fault>> {
-    let options = serde_saphyr::options! {
-        // As with kubectl: charts repeat labels.
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_nodes: MOST_NODES, max_events: 2 * MOST_NODES, max_depth: MOST_DEPTH },
-    };
-    serde_saphyr::read_with_options(text, options).map(|document| {
-        document.map_err(|error| {
-            let message = error.render_with_formatter(&UserMessageFormatter);
-            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            Fault { line: error.location().map(|it| it.line()), cause: cause.into() }
-        })
-    })
-}
-
 impl Tree {
     pub fn fault(&self, cause: impl Into<String>) -> Fault {
-        Fault { line: Some(self.line), cause: cause.into() }
+        Fault::new(Some(self.line), cause)
+    }
+
+    pub fn too_large(&self, cause: TooLarge) -> Fault {
+        Fault::from(cause).at(Some(self.line))
+    }
+
+    /// How many keys and values it has, and how many bytes of text.
+    pub fn size(&self) -> (usize, usize) {
+        let sum =
+            |(values, bytes), (more_values, more_bytes)| (values + more_values, bytes + more_bytes);
+        match &self.node {
+            Node::Leaf(value) => (1, value.as_str().map_or(0, str::len)),
+            Node::List(items) => items.iter().map(Self::size).fold((1, 0), sum),
+            Node::Map(entries) => {
+                entries.iter().flat_map(|(key, it)| [(1, key.len()), it.size()]).fold((1, 0), sum)
+            }
+        }
     }
 
     /// The value of a key, or the item at a position.
@@ -64,7 +83,10 @@ impl Tree {
         match &self.node {
             Node::Leaf(_) => None,
             Node::List(items) => items.get(step.parse::<usize>().ok()?),
-            Node::Map(entries) => entries.get(step),
+            Node::Map(entries) => {
+                let at = entries.binary_search_by_key(&step, |(key, _)| key).ok()?;
+                entries.get(at).map(|(_, tree)| tree)
+            }
         }
     }
 
@@ -141,20 +163,25 @@ fn steps_to(path: &serde_ignored::Path<'_>) -> Vec<String> {
     }
 }
 
-impl<'de> Deserialize<'de> for Tree {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let node = Spanned::<Node>::deserialize(from)?;
-        Ok(Self { line: node.referenced.line(), node: node.value })
+/// A document, or an item of a List. Once its kind shows that it is passed over, the rest of it is not kept.
+pub type Object = Spanned<Parsed<true>>;
+
+/// `HOLDS_OBJECTS` tells whether a mapping here is a Kubernetes object, and a list is one of objects.
+pub struct Parsed<const HOLDS_OBJECTS: bool>(Node);
+
+impl<const HOLDS_OBJECTS: bool> From<Spanned<Parsed<HOLDS_OBJECTS>>> for Tree {
+    fn from(parsed: Spanned<Parsed<HOLDS_OBJECTS>>) -> Self {
+        Self { line: parsed.referenced.line(), node: parsed.value.0 }
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de, const HOLDS_OBJECTS: bool> Deserialize<'de> for Parsed<HOLDS_OBJECTS> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(NodeVisitor)
+        from.deserialize_any(NodeVisitor::<HOLDS_OBJECTS>).map(Self)
     }
 }
 
-struct NodeVisitor;
+struct NodeVisitor<const HOLDS_OBJECTS: bool>;
 
 macro_rules! leaves {
     ($($method:ident: $type:ty),*) => {$(
@@ -164,7 +191,7 @@ macro_rules! leaves {
     )*};
 }
 
-impl<'de> Visitor<'de> for NodeVisitor {
+impl<'de, const HOLDS_OBJECTS: bool> Visitor<'de> for NodeVisitor<HOLDS_OBJECTS> {
     type Value = Node;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -178,18 +205,36 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
+        std::iter::from_fn(|| items.next_element::<Spanned<Parsed<HOLDS_OBJECTS>>>().transpose())
+            .map(|item| item.map(Tree::from))
             .collect::<Result<_, _>>()
             .map(Node::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let mut entries = BTreeMap::new();
-        while let Some((key, node)) = map.next_entry::<Spanned<String>, Node>()? {
+        let (mut entries, mut is_skipping) = (BTreeMap::new(), false);
+        while let Some(key) = map.next_key::<Spanned<String>>()? {
+            let node = match key.value.as_str() {
+                "items" if HOLDS_OBJECTS => map.next_value::<Parsed<true>>()?.0,
+                name if is_skipping && !["apiVersion", "kind"].contains(&name) => {
+                    map.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                _ => map.next_value::<Parsed<false>>()?.0,
+            };
+            if HOLDS_OBJECTS && key.value == "kind" {
+                let skipped_already = is_skipping;
+                is_skipping =
+                    matches!(&node, Node::Leaf(Value::String(kind)) if is_passed_over(kind));
+                // A template that lacks its `---` does this, and a Service would lose fields unseen.
+                if skipped_already && !is_skipping {
+                    return Err(serde::de::Error::custom("kind is given twice; is a --- missing?"));
+                }
+            }
             entries.insert(key.value, Tree { line: key.referenced.line(), node });
         }
         entries.retain(|_, tree| !matches!(tree.node, Node::Leaf(Value::Null)));
-        Ok(Node::Map(entries))
+        Ok(Node::Map(entries.into_iter().collect()))
     }
 }
 
@@ -197,10 +242,10 @@ impl<'de> Visitor<'de> for NodeVisitor {
 mod tests {
     use k8s_openapi::api::core::v1::Service;
 
-    use super::*;
+    use crate::manifest::parse::documents;
 
     fn faults(text: &str) -> Vec<String> {
-        let tree = documents(&mut text.as_bytes()).next().unwrap().ok().unwrap();
+        let tree = documents(text.into(), &mut Default::default()).ok().unwrap().remove(0);
         let faults = tree.decode::<Service>().map_or_else(|fault| vec![fault], |(_, all)| all);
         faults.iter().map(|it| format!("{}: {}", it.place("f"), it.cause)).collect()
     }

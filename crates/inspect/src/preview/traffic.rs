@@ -84,13 +84,20 @@ impl Traffic {
 
 fn only_in(one: &Reach, other: &Reach, sources: &Sources, rehearsal: &Rehearsal) -> Vec<Flow> {
     let mut flows = Vec::new();
+    // Naming ranges is slow, and the ports of a Service come in a row and mostly share theirs.
+    let mut last_named = None;
     for (listener, admitted) in &one.listeners {
         let only =
             other.listeners.get(listener).map_or(admitted.clone(), |it| admitted.without(it));
         let service = rehearsal.start.services.get(&listener.service);
         let Some(service) = service.filter(|_| !only.is_empty()) else { continue };
-        let [sources, except] =
-            sources.name(&only, listener.is_public, Family::of(listener.address));
+        let key = (only, listener.is_public, Family::of(listener.address));
+        let names = match last_named.take() {
+            Some((last, names)) if last == key => names,
+            _ => sources.name(&key.0, key.1, key.2),
+        };
+        let [sources, except] = names.clone();
+        last_named = Some((key, names));
         flows.push(Flow {
             service: service.key.to_string(),
             address: listener.address.to_string(),

@@ -240,6 +240,26 @@ async fn a_simulation_needs_nothing_and_fails_only_for_a_fault() -> Result<()> {
 }
 
 #[tokio::test]
+async fn manifests_past_a_limit_have_their_own_exit_code() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let deep = folder.path().join("deep.json");
+    fs::write(&deep, "[".repeat(1_000_000))?;
+    let mut wide = load_balancer("web", 80);
+    wide["spec"]["ports"] = (1..=6001).map(|port| json!({"port": port})).collect();
+    for (file, said) in [
+        ("/dev/zero".into(), " MiB"),
+        (deep.display().to_string(), "128 levels of nesting"),
+        (save(folder.path(), &wide)?, "6000 load-balanced ports"),
+    ] {
+        let ran = run(&mut command(&["--simulate", "-f", &file])).await?;
+        assert!(ran.code == Some(6) && ran.out.is_empty(), "{ran:?}");
+        assert!(ran.err.starts_with(&format!("error: {file}")), "{ran:?}");
+        assert!(ran.err.contains(said) && ran.err.matches("too large").count() == 1, "{ran:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_dry_run_tells_once_and_counts_and_writes_nothing() -> Result<()> {
     let world = World::start().await?;
     world.api.apply_service(load_balancer("web", 80)).await?;
