@@ -66,8 +66,10 @@ impl Job {
         match self.work {
             _ if binary.ends_with("lazuli") => true,
             Work::NodeCommand | Work::Refresh { .. } => false,
-            // Upstream's work on these inputs would slow the trials that run beside them.
-            Work::BadEdit(_) | Work::BesideRefused(_) => false,
+            // Upstream sends the refused write again and again, which would slow the trials beside it.
+            Work::BesideRefused(_) => false,
+            // Upstream's controller routes these Nodes but leaves them tainted, so its clock would never stop.
+            Work::Join(_) => false,
             Work::Attach(_) => binary.ends_with("azurediskplugin"),
             _ => !binary.ends_with("azurediskplugin") && self.stage.nodes() < TOO_MANY_FOR_A_PEER,
         }
