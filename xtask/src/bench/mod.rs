@@ -58,7 +58,7 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value = "24")]
     side_by_side: NonZeroUsize,
     /// Stop a scenario after this long, and report how far it got
-    #[arg(long, value_name = "SECONDS", default_value_t = 360)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 400)]
     limit: u64,
     /// Print the order and times of each scenario's writes
     #[arg(long)]
