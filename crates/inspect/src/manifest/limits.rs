@@ -41,11 +41,11 @@ impl Limit {
             Self::AnchoredValues | Self::PlannedValues => 1_000_000,
             Self::AnchoredText | Self::PlannedText => 32 * MIB,
             Self::Depth => 128,
-            Self::LoadBalancers => 2000,
-            Self::Ports => 6000,
-            Self::Annotations | Self::ListEntries => 20_000,
-            Self::PortsTimesTags => 5000,
-            Self::PortsTimesRanges => 100_000,
+            Self::LoadBalancers => 4000,
+            Self::Ports | Self::PortsTimesTags => 20_000,
+            Self::Annotations => 50_000,
+            Self::ListEntries => 200_000,
+            Self::PortsTimesRanges => 1_000_000,
         }
     }
 }

@@ -77,6 +77,11 @@ fn each_limit_counts_across_files_and_admits_exactly_its_size() {
 fn only_load_balancers_count_toward_the_size_of_the_plan() {
     let internal = service("ClusterIP", json!({}), &[]);
     assert_eq!(passed(&mut with_only(0, Limit::Ports), &internal), None);
+    let mut theirs: serde_json::Value = serde_json::from_str(&internal).unwrap();
+    theirs["spec"]["type"] = "LoadBalancer".into();
+    assert!(passed(&mut with_only(0, Limit::Ports), &theirs.to_string()).is_some());
+    theirs["spec"]["loadBalancerClass"] = "example.com/other".into();
+    assert_eq!(passed(&mut with_only(0, Limit::Ports), &theirs.to_string()), None);
 }
 
 #[test]

@@ -12,7 +12,7 @@ const TAGS: [&str; 2] = ["azure-allowed-service-tags", "azure-additional-public-
 /// Annotations are counted as text, since parsing them is a part of the work that is to be limited.
 pub fn of(service: &Service) -> Vec<(Limit, usize)> {
     let spec = service.spec.as_ref().filter(|it| it.type_.as_deref() == Some("LoadBalancer"));
-    let Some(spec) = spec else { return Vec::new() };
+    let Some(spec) = spec.filter(|it| it.load_balancer_class.is_none()) else { return Vec::new() };
     let is_dual_stack = spec.ip_families.as_ref().is_some_and(|it| it.len() > 1)
         || spec.ip_family_policy.as_ref().is_some_and(|it| it.ends_with("DualStack"));
     let families = if is_dual_stack { 2 } else { 1 };

@@ -245,11 +245,11 @@ async fn manifests_past_a_limit_have_their_own_exit_code() -> Result<()> {
     let deep = folder.path().join("deep.json");
     fs::write(&deep, "[".repeat(1_000_000))?;
     let mut wide = load_balancer("web", 80);
-    wide["spec"]["ports"] = (1..=6001).map(|port| json!({"port": port})).collect();
+    wide["spec"]["ports"] = (1..=20_001).map(|port| json!({"port": port})).collect();
     for (file, said) in [
         ("/dev/zero".into(), " MiB"),
         (deep.display().to_string(), "128 levels of nesting"),
-        (save(folder.path(), &wide)?, "6000 load-balanced ports"),
+        (save(folder.path(), &wide)?, "20000 load-balanced ports"),
     ] {
         let ran = run(&mut command(&["--simulate", "-f", &file])).await?;
         assert!(ran.code == Some(6) && ran.out.is_empty(), "{ran:?}");

@@ -13,6 +13,8 @@ use reconcile::{Effect, ServiceId, Write};
 const STEPS: u32 = 7;
 /// The same where no write at all has been timed.
 const UNTIMED: Duration = Duration::from_secs(9);
+/// One write that was stuck or throttled must not stretch the waits, since a held write may be closing a port.
+const LONGEST: Duration = Duration::from_secs(30);
 /// Newcomers may never stop coming, so a write waits for them for only this part of its own time.
 const PARTS: u32 = 3;
 /// Nothing tells the first edit of a burst from a lone one but that the second follows this soon.
@@ -53,7 +55,7 @@ struct Pace {
 impl Pace {
     fn write_time(self) -> Duration {
         let guess = self.steps.map_or(UNTIMED, |(_, shortest)| shortest * STEPS);
-        self.own.map_or(guess, |(took, _)| took)
+        self.own.map_or(guess, |(took, _)| took).min(LONGEST)
     }
 
     /// A write that takes longer than the last of its like is not about to end. Several may be queueing for the

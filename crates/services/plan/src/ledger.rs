@@ -69,7 +69,8 @@ pub struct Claim {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
     /// Whom its entries on the Nodes last admitted, while it is refused and has no settings to go by.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// This is never stored, since a stale ledger must open nothing.
+    #[serde(skip)]
     pub admitted: Option<Access>,
 }
 

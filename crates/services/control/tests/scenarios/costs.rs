@@ -273,6 +273,22 @@ async fn at_azures_pace_no_service_of_a_stream_waits_for_more_than_two_writes() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_stuck_write_does_not_make_a_later_deletion_wait_long() {
+    let mut rig = small().await;
+    rig.sim.inject(put(Effect::SlowOperation(600 * SECOND), "/loadBalancers/").times(1));
+    rig.apply(service("web", &[80], &[]));
+    rig.run_for(1200 * SECOND).await;
+    assert!(rig.is_ready("web"));
+    // Two refused Services are edited in turn, so the burst never ends.
+    rig.delete("web");
+    for turn in 0..30 {
+        rig.apply(service(["a", "b"][turn % 2], &[1000 + turn as u16], &[BAD]));
+        rig.run_for(SECOND / 2).await;
+    }
+    assert!(!rig.has("web"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_write_waits_for_a_public_ip_that_hangs() {
     let mut rig = at_azures_pace().await;
     rig.sim.inject(put(Effect::SlowOperation(600 * SECOND), "/publicIPAddresses/").times(1));

@@ -1,6 +1,6 @@
 //! Whom a refused Service without last applied settings admits on the Nodes.
 //!
-//! Only its entries tell, and those go with the last Node of its pool. So the ledger keeps what they said.
+//! Only its entries tell, and those go with the last Node of its pool. So its claim keeps what they said.
 
 use super::ownership::Ownership;
 use crate::adopt::{backend_port, destination};
@@ -23,7 +23,8 @@ pub fn admitted<'a>(
     ownership: &Ownership<'a>,
     service: &Assignment<'a>,
 ) -> Option<Access> {
-    if !(matches!(service.intent, Intent::Keep) && service.is_refused()) {
+    let needs_rules = service.service().asked().access.needs_rules();
+    if !(matches!(service.intent, Intent::Keep) && service.is_refused() && needs_rules) {
         return None;
     }
     let opens_nodes = |rule: &&ObservedRule<'_>| {
