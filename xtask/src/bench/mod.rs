@@ -24,7 +24,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 use testkit::World;
@@ -94,6 +94,7 @@ pub async fn run(binary: &Path, options: &Options) -> Result<()> {
     let peer = options.peer.as_deref().map(|peer| (Side::Peer, peer));
     for (side, contender) in [(Side::Own, binary)].into_iter().chain(peer) {
         record.enter(side, contender)?;
+        uncache(contender).with_context(|| format!("reading {}", contender.display()))?;
         entries.extend(Entry::all(side, contender, &named));
     }
     entries.retain(|entry| options.selects(entry));
@@ -127,6 +128,15 @@ pub async fn run(binary: &Path, options: &Options) -> Result<()> {
         report::publish(&crate::root().join("docs"), &tables, &chart::draw(&record))?;
     }
     ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join("; "));
+    Ok(())
+}
+
+/// Linux maps a file that was just written in larger pieces than one read from disk, which adds up to 2 MiB.
+fn uncache(binary: &Path) -> Result<()> {
+    let file = std::fs::File::open(binary)?;
+    file.sync_all()?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
     Ok(())
 }
 

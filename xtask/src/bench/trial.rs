@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use sim::CallKind;
 use testkit::{Controller, Launch, Process, World};
 use tokio::time::{self, sleep, sleep_until};
 
@@ -112,13 +113,13 @@ impl<'a> Trial<'a> {
     /// Waits until no operation runs, and the process has neither called Azure nor worked for a while.
     pub async fn settle(&mut self) -> Result<()> {
         let (sim, idling) = (&self.world.sim, self.quiet.mul_f64(IDLING));
+        // A node never stops asking instance metadata for scheduled events.
+        let count = || sim.calls().iter().filter(|it| it.kind != CallKind::Metadata).count();
         loop {
-            let (calls, cpu, was_idle) =
-                (sim.call_count(), self.process()?.cpu_time()?, sim.is_idle());
+            let (calls, cpu, was_idle) = (count(), self.process()?.cpu_time()?, sim.is_idle());
             sleep(self.quiet).await;
             self.process()?.ensure_running()?;
-            if was_idle && sim.call_count() == calls && self.process()?.cpu_time()? <= cpu + idling
-            {
+            if was_idle && count() == calls && self.process()?.cpu_time()? <= cpu + idling {
                 return Ok(());
             }
         }
