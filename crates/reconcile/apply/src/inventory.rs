@@ -178,7 +178,11 @@ impl Inventory {
         earlier(&mut schedule.confirm_at, if is_last { now } else { now + linger });
 
         let may_have_moved = result.as_ref().map_or_else(
-            |error| error.status().is_none_or(|it| it.as_u16() == 412 || it.is_server_error()),
+            |error| {
+                // An operation that could not be followed has the status of its poll.
+                error.kind() == ErrorKind::Unavailable
+                    || error.status().is_none_or(|it| it.as_u16() == 412 || it.is_server_error())
+            },
             |()| true,
         );
         // A machine's update that fails often leaves its ETag as it was.

@@ -214,7 +214,11 @@ fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     }
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
-    claim.has_entries = input.hides_entries_for_now() && service.has_finalizer;
+    // A group that is forbidden holds up only those that may have had settings which no record shows.
+    let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
+    claim.has_entries = service.has_finalizer
+        && (input.hides_entries_for_now()
+            || (network.security_group.is_err() && may_have_had_others));
     claim.has_served = !service.reported.is_empty();
     migrate_format_1(input, service, &mut claim);
     it.claim = claim;

@@ -94,12 +94,20 @@ impl Group {
         Ok(Some(indexes))
     }
 
-    /// Whether the last reading shows the capacity that the order asked for.
+    /// Whether the last reading shows the capacity or the machines that the order asked for.
     pub fn is_met(&self, id: OrderId) -> bool {
         // A write that raises nothing leaves no trace, and can safely be sent again.
         let order = self.orders.get(&id).filter(|order| order.reused < order.delta);
-        let goal = order.and_then(|order| order.goal.as_ref());
-        matches!(goal, Some(Goal::Capacity { is_shown: true, .. }))
+        let Some(order @ Order { goal: Some(Goal::Capacity { wanted, is_shown }), .. }) = order
+        else {
+            return false;
+        };
+        // The capacity may lag behind the list, and the next attempt would then count these machines as its base.
+        let is_listed = || {
+            self.count(|_, it| it.state != State::Deleting) >= *wanted
+                && self.count(|id, _| !order.elders.contains(id)) >= order.delta
+        };
+        *is_shown || (self.has_floor() && is_listed())
     }
 
     /// The write is over. The next reading closes the order, and shows what is missing as failed.
