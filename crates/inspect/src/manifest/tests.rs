@@ -85,6 +85,15 @@ fn only_load_balancers_count_toward_the_size_of_the_plan() {
 }
 
 #[test]
+fn an_error_quotes_only_the_ends_of_a_huge_value() {
+    let port = format!(r#""port":"{}""#, "é".repeat(50_000));
+    let text = service("LoadBalancer", json!({}), &[]).replace(r#""port":1"#, &port);
+    let error =
+        Manifests::new("default").read("big.yaml", text.as_bytes()).unwrap_err().to_string();
+    assert!(error.len() < 1100 && error.contains("port") && error.contains("expected"), "{error}");
+}
+
+#[test]
 fn a_stream_that_never_ends_is_refused() {
     let error = with_only(1000, Limit::Bytes).read("zeros", io::repeat(0)).unwrap_err();
     assert_eq!(error.downcast_ref(), Some(&TooLarge(Limit::Bytes)));

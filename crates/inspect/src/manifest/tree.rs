@@ -12,6 +12,9 @@ use serde_saphyr::Spanned;
 use super::is_passed_over;
 use super::limits::TooLarge;
 
+/// The bytes that a long message keeps at each end.
+const KEPT_OF_CAUSE: usize = 500;
+
 pub struct Tree {
     line: u64,
     node: Node,
@@ -38,7 +41,13 @@ impl From<TooLarge> for Fault {
 
 impl Fault {
     pub fn new(line: Option<u64>, cause: impl Into<String>) -> Self {
-        Self { line, cause: anyhow::Error::msg(cause.into()) }
+        let mut cause = cause.into();
+        // The parser quotes the offending value, which may be megabytes, and then says what it expected.
+        if cause.len() > 2 * KEPT_OF_CAUSE {
+            let end = cause.ceil_char_boundary(cause.len() - KEPT_OF_CAUSE);
+            cause.replace_range(cause.floor_char_boundary(KEPT_OF_CAUSE)..end, "...");
+        }
+        Self { line, cause: anyhow::Error::msg(cause) }
     }
 
     pub fn at(self, line: Option<u64>) -> Self {
