@@ -117,7 +117,8 @@ pub fn adopt<'a>(
     for (resource, effect) in &input.observed.pending {
         effect.services.iter().for_each(|id| pending.entry(id).or_default().push(resource));
     }
-    let denying = input.memory.ledger.services.values().filter(|claim| claim.denies);
+    let denying =
+        input.memory.ledger.services.values().filter(|it| it.denies && !it.ports.is_empty());
     let denied: HashSet<_> = denying.flat_map(Claim::all_addresses).collect();
     let present = input.cluster.services.values().map(|service| (service, false));
     let mut services: Vec<_> =
@@ -145,9 +146,7 @@ pub fn adopt<'a>(
         if stored.is_none() || input.memory.is_restored {
             claim_unfinished(input, &mut it, stored.is_some());
         }
-        // An earlier process may have gone on with a change after it last stored the claim.
-        let is_whole = stored.is_some_and(|it| !(input.memory.is_restored && it.is_changing));
-        claim_entries(input, &mut it, &denied, is_whole);
+        claim_entries(input, &mut it, &denied, stored.is_some());
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);
@@ -253,12 +252,12 @@ fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_store
 }
 
 /// Adds the entries on its addresses, whatever an old claim says. A denial of all ports is a neighbour's only
-/// if the ledger says so: `denied` has the addresses of the claims that deny.
+/// if the ledger says so: `denied` has the addresses of the claims that deny on some port.
 fn claim_entries<'a>(
     input: Input<'a>,
     it: &mut ObservedService<'a>,
     denied: &HashSet<IpAddr>,
-    is_whole: bool,
+    is_stored: bool,
 ) {
     let (mut has_entries, mut denies) = (false, false);
     let applied = it.service.applied.as_ref();
@@ -274,7 +273,7 @@ fn claim_entries<'a>(
         has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
         denies |= rules.clone().any(|rule| match rule.ports() {
             Some(_) => rule.denies() && rule.concerns(&it.claim.ports),
-            None => rule.denies_all() && (has_denied || !is_whole || !denied.contains(&address)),
+            None => rule.denies_all() && (has_denied || !is_stored || !denied.contains(&address)),
         });
     }
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();

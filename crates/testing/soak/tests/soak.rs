@@ -2,9 +2,9 @@
 
 use lazuli_soak::{History, Promise, Sabotage};
 
-const FOUND_WITH_LEAVING_NODES: [u64; 14] = [
+const FOUND_WITH_LEAVING_NODES: [u64; 15] = [
     6002721, 6003887, 7014535, 7014698, 7015717, 8000084, 8004685, 8014023, 8014405, 8019349,
-    8019740, 10010513, 10012493, 10016338,
+    8019740, 10010513, 10012493, 10016338, 11001883,
 ];
 
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {

@@ -338,8 +338,11 @@ impl<'a> Renderer<'a> {
             }
             for port in ports {
                 let keeper = self.keeper(address, port, is_guard);
-                let keeper =
-                    keeper.filter(|it| !rule.denies_all() || self.services[*it].claim.denies);
+                // A stale claim may not know its denial, and a rule that is going loses nothing by a neighbour's.
+                let may_deny = |it: &usize| {
+                    self.services[*it].claim.denies || self.roles[*it].1 == Keeps::Denials
+                };
+                let keeper = keeper.filter(|it| !rule.denies_all() || may_deny(it));
                 if let Some(keeper) = keeper {
                     by_keeper.entry(keeper).or_default().insert(port);
                 }
