@@ -212,7 +212,9 @@ fn next_claim<'a>(
     let mut claim = match &service.intent {
         _ if !observed.is_claimed => return None,
         Intent::Remove if is_finished && service.blocked.is_none() => return None,
-        Intent::Pause if observed.is_absent && is_finished && !has_orphans(input, service) => {
+        Intent::Pause
+            if observed.is_absent && is_finished && !has_orphans(input, service, pools) =>
+        {
             return None;
         }
         Intent::Serve(target) if is_finished => {
@@ -246,7 +248,7 @@ fn next_claim<'a>(
 }
 
 /// Whether a Service that Kubernetes no longer has may have left something in Azure.
-fn has_orphans(input: Input<'_>, service: &Assignment<'_>) -> bool {
+fn has_orphans(input: Input<'_>, service: &Assignment<'_>, pools: &Pools<'_>) -> bool {
     let (observed, network) = (service.observed, input.network);
     let may_exist =
         |ip| network.ips.get(ip).is_some() || !input.observed.listings.contains_key(&ip_scope(ip));
@@ -266,4 +268,5 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>) -> bool {
         || service.claim.resources.iter().any(is_own_pool)
         || observed.rules_known.is_err()
         || network.shows_entries().is_err()
+        || (!service.claim.node_ports.is_empty() && pools.addresses.is_whole.is_err())
 }

@@ -11,7 +11,7 @@ use reconcile::{Blocked, Notice, Step, View};
 
 use super::by_interface::machine_of;
 use super::member::Member;
-use super::membership::PoolMembership;
+use super::membership::{Fill, PoolMembership};
 use crate::assign::Assignment;
 use crate::input::Input;
 use crate::names;
@@ -92,7 +92,10 @@ pub fn find<'a>(
             };
             let seats: Vec<_> =
                 pool.properties.members.iter().enumerate().filter_map(seat).collect();
-            let down = match used.get(&names::pool_id(balancer.id(), &pool.name)) {
+            let used = used.get(&names::pool_id(balancer.id(), &pool.name));
+            // The members that would go on serving may be on their way out.
+            let may_shrink = used.is_some_and(|it| it.has_nics() && it.fill == Fill::Changing);
+            let down = match used {
                 Some(used) if is_offered(input, used) => {
                     let pool = UsedPool { input, services, used, seats: &seats };
                     are_known.clone().and_then(|()| pool.down(&mut drains.notices)).ok()
@@ -117,7 +120,7 @@ pub fn find<'a>(
                         change.members.insert(seat.position, (AdminState::None, seat.node));
                     }
                     // An operator may have set it Down since the last read, and it would then pass for ours.
-                    (false, true) if is_fresh("the drain of") => {
+                    (false, true) if !may_shrink && is_fresh("the drain of") => {
                         change.members.insert(seat.position, (AdminState::Down, seat.node));
                         change.records.extend((!is_kept).then(|| seat.key.clone()));
                     }

@@ -460,8 +460,12 @@ impl<'a> Renderer<'a> {
             let Some(&first) = addresses.first() else { continue };
             ports.retain(|port| self.keeper(first, *port, true) == Some(service));
             // The default rules admitted its sources so far, and the denial must not shut them out.
-            let was_open_by_default =
-                is_private && !it.service().reported.is_empty() && !self.has_entry(at, &ports);
+            // Entries also go with a pool's last Node, so its last applied settings must agree.
+            let applied = it.service().applied.as_ref().filter(|_| at.is_none());
+            let was_open_by_default = is_private
+                && !it.service().reported.is_empty()
+                && !self.has_entry(at, &ports)
+                && applied.is_none_or(|it| !it.revision.desired.access.denies_others);
             let mut open = ports.clone();
             open.retain(|port| at.is_some() || it.service().asked().has_node_port(*port));
             for family in Family::BOTH {
