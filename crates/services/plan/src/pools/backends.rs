@@ -42,8 +42,7 @@ pub fn find<'a>(
         serving.extend(pool.members.iter().map(|(address, _)| address));
         serving.extend(departures.kept.get(&pool.id).into_iter().flatten());
     }
-    let pending = input.observed.pending.get(&pool.balancer);
-    let joining = pending.filter(|it| it.joined_pools.contains(&pool.id)).map(|it| &it.addresses);
+    let joining = pool.joining(input.observed);
     // A Node that is marked while it joins will be drained, and takes traffic until then.
     if let Some(joining) = joining {
         let nodes = input.cluster.nodes.values();
@@ -144,7 +143,11 @@ impl<'a> Finder<'_, 'a> {
         let Some(member) = Member::of_machine(self.view, vm)? else { return Ok(None) };
         let (pool, leaves) = (self.pool, self.departures.lingering.get(&vm.id).copied());
         let pending = self.input.observed.pending.get(member.id());
+        // A migration takes the pool off a NIC and keeps its address, which a later read of the pool will show.
+        let config = self.input.config;
+        let migrates = config.pool_type == PoolType::NodeIp && config.migrate_to_ip_pools;
         let is_in = member.names(&pool.id)
+            || (migrates && self.listed.contains(member.id()))
             || pending.is_some_and(|it| it.joined_pools.contains(&pool.id))
             || (may_join && may_come_to_join(self.input, member, pool));
         // A write under way does not show what it takes the machine out of.

@@ -87,8 +87,9 @@ fn judge_addresses<'a>(
         let listed = pool.listed.iter().filter(|(address, it)| {
             is_absent(address) && !input.cluster.nodes.contains_key(&*it.name)
         });
+        let joining = pool.joining(input.observed).into_iter().flatten().copied();
         let unlisted = pool.is_migrating(input.config).then(|| recorded.keys().copied());
-        let unlisted = unlisted.into_iter().flatten().filter(is_absent);
+        let unlisted = unlisted.into_iter().flatten().chain(joining).filter(is_absent);
         for address in listed.map(|(address, _)| *address).chain(unlisted) {
             let machine = recorded.get(&address).and_then(Option::as_ref);
             let may_be_silent = match machine {

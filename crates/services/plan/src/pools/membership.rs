@@ -1,11 +1,12 @@
 //! One backend pool: who should be in it, and who is.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::model::{Pool, PoolMember};
 use azure::{Config, ResourceId};
-use reconcile::{Family, Problem, Step};
+use reconcile::{Family, Observed, Problem, Step};
 
 use super::member::{Member, Slot};
 use crate::node::Node;
@@ -52,6 +53,12 @@ pub struct Backends {
 }
 
 impl<'a> PoolMembership<'a> {
+    /// The addresses that a write puts in, until a read shows them.
+    pub fn joining(&self, observed: &'a Observed) -> Option<&'a BTreeSet<IpAddr>> {
+        let pending = observed.pending.get(&self.balancer)?;
+        pending.joined_pools.contains(&self.id).then_some(&pending.addresses)
+    }
+
     /// The instances and NICs that Azure lists.
     pub fn nics(&self) -> impl Iterator<Item = ResourceId> + use<'a> {
         let links = self.observed.into_iter().flat_map(|(_, it)| it.properties.interfaces.iter());

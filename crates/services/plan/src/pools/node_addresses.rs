@@ -70,9 +70,10 @@ impl NodeAddresses {
         for address in it.standings.keys() {
             records.entry(*address).or_insert_with(|| ledger.get(address)?.as_ref());
         }
-        // A load balancer that is being written already omits the members that it is losing.
+        // A load balancer that is being written already omits the members that it is losing, or lacks those that it gains.
         let mut balancers = pools.values().filter_map(|pool| Some(pool.observed?.0));
-        let may_hide = balancers.any(|balancer| balancer.state() != State::Succeeded);
+        let may_hide =
+            balancers.any(|it| it.state() != State::Succeeded || view.is_pending(it.id()));
         let gone = ledger.iter().filter(|(address, _)| !it.standings.contains_key(address));
         let mut gone = gone.collect();
         it.sort_out(input, view, &mut gone, node_ports, may_hide);
