@@ -2,7 +2,7 @@
 //!
 //! A plan returns the ledger that its writes need, and the caller stores that before it sends them.
 //! The ledger only ever adds to what Azure shows: without it a plan may leave an orphan, but it
-//! removes and opens nothing that it would not otherwise.
+//! removes and opens nothing that it would not otherwise. It gives back only [`Claim::admitted`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -69,9 +69,9 @@ pub struct Claim {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
     /// Whom its entries on the Nodes last admitted, while it is refused and has no settings to go by.
-    /// This is never stored, since a stale ledger must open nothing.
-    #[serde(skip)]
-    pub admitted: Option<Access>,
+    /// It holds only for the settings with this digest, so that a stale record outlives no edit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<(String, Access)>,
 }
 
 impl Claim {

@@ -242,7 +242,8 @@ fn next_claim<'a>(
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
     let is_kept = !matches!(service.intent, Intent::Serve(_) | Intent::Remove);
-    claim.admitted = admitted.cloned().or(claim.admitted.filter(|_| is_kept));
+    let admitted = admitted.map(|it| (observed.service.present.digest.to_string(), it.clone()));
+    claim.admitted = admitted.or(claim.admitted.filter(|_| is_kept));
     claim.resources.extend(finding.resources.iter().cloned());
     Some(claim)
 }

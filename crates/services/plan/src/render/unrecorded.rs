@@ -42,5 +42,7 @@ pub fn admitted<'a>(
     };
     let shown = ports.into_iter().filter(|_| !rules.is_empty()).map(at_port);
     let shown = shown.reduce(|all, it| all.narrowed_by(&it));
-    Some(shown.or_else(|| service.claim.admitted.clone())?.narrowed_by(&service.limit(input)))
+    let recorded = service.claim.admitted.clone();
+    let recorded = recorded.filter(|(digest, _)| *digest == service.service().present.digest);
+    Some(shown.or(recorded.map(|(_, it)| it))?.narrowed_by(&service.limit(input)))
 }
