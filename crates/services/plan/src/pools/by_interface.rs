@@ -8,7 +8,6 @@ use azure::model::{State, Vm};
 use foldhash::HashSet;
 use reconcile::{Drift, Notice, Step, View};
 
-use super::departures::Departures;
 use super::member::{Member, Slot};
 use super::membership::{Fill, Join, PoolMembership};
 use crate::input::Input;
@@ -27,12 +26,12 @@ enum Prospect {
     Cannot(String),
 }
 
-/// Finds the machines that are to join, and whether any is in.
+/// Finds the machines that are to join, and whether any is in. Those that are `going` are meant to leave.
 pub fn fill<'a>(
     input: Input<'a>,
     view: &mut View<'a>,
     pool: &mut PoolMembership<'a>,
-    departures: &Departures<'a>,
+    going: &HashSet<&ResourceId>,
     notices: &mut BTreeSet<(String, Notice)>,
 ) {
     let listed: HashSet<_> = pool.nics().collect();
@@ -81,7 +80,7 @@ pub fn fill<'a>(
         let member = Member::read(input.observed, id).flatten();
         is_leaving(id) || member.is_some_and(|it| it.is_changing() && !it.names(&pool.id))
     };
-    let staying = listed.iter().filter(|id| !seen.contains(id) && !departures.going.contains(id));
+    let staying = listed.iter().filter(|id| !seen.contains(id) && !going.contains(id));
     let dropped = BTreeSet::from_iter(staying.filter(|id| is_dropped(id)));
     for id in dropped.iter().filter(|id| !is_leaving(id)) {
         view.watch(&Member::scope_of(id), id);

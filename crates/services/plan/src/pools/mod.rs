@@ -90,7 +90,7 @@ pub fn memberships<'a>(
         match input.config.pool_type {
             PoolType::NodeIp => by_address::fill(input, pool, &departures),
             PoolType::NodeIpConfiguration => {
-                by_interface::fill(input, view, pool, &departures, &mut node_notices)
+                by_interface::fill(input, view, pool, &departures.going, &mut node_notices)
             }
         }
         pool.backends =
