@@ -13,7 +13,10 @@ use super::tree::{Fault, Object, Tree};
 /// The documents that are not empty. No fault quotes the file, which may hold Secrets.
 pub fn documents(bytes: Vec<u8>, tally: &mut Tally) -> Result<Vec<Tree>, Fault> {
     tally.add(Limit::Bytes, bytes.len())?;
-    let text = decode(bytes)?;
+    // This follows a byte-order mark, since PowerShell saves UTF-16.
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        return Err(Fault::new(None, "this is neither UTF-8 nor UTF-16 with a byte-order mark"));
+    };
     let options = serde_saphyr::options! {
         // As with kubectl: charts repeat labels.
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -50,20 +53,6 @@ pub fn documents(bytes: Vec<u8>, tally: &mut Tally) -> Result<Vec<Tree>, Fault> 
         tally.add(limit, count)?;
     }
     Ok(documents.into_iter().map(Tree::from).collect())
-}
-
-/// PowerShell saves UTF-16, with a byte-order mark.
-fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.ok_or_else(|| Fault::new(None, "this is neither UTF-8 nor UTF-16 with a byte-order mark"))
 }
 
 fn fault(error: Error) -> Fault {

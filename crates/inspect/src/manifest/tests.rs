@@ -150,10 +150,13 @@ fn an_alias_bomb_is_refused_and_an_anchor_that_is_used_often_is_not() {
 }
 
 #[test]
-fn a_service_that_runs_on_from_an_object_of_another_kind_is_an_error() {
-    let text = config_map("{}") + "spec: {}\nkind: Service\nmetadata: {name: web}";
-    let error = Manifests::new("default").read("web.yaml", text.as_bytes()).unwrap_err();
-    assert!(error.to_string().contains("kind is given twice"), "{error}");
+fn a_service_that_runs_into_another_object_is_an_error() {
+    let (web, other) = ("spec: {}\nkind: Service\nmetadata: {name: web}\n", &*config_map("{}"));
+    for text in [[other, web], [web, other], [web, web]].map(|it| it.concat()) {
+        let error = Manifests::new("default").read("web.yaml", text.as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("kind is given twice"), "{error}");
+    }
+    Manifests::new("default").read("maps.yaml", other.repeat(2).as_bytes()).unwrap();
 }
 
 #[test]

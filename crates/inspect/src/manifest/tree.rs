@@ -235,8 +235,8 @@ impl<'de, const HOLDS_OBJECTS: bool> Visitor<'de> for NodeVisitor<HOLDS_OBJECTS>
                 let skipped_already = is_skipping;
                 is_skipping =
                     matches!(&node, Node::Leaf(Value::String(kind)) if is_passed_over(kind));
-                // A template that lacks its `---` does this, and a Service would lose fields unseen.
-                if skipped_already && !is_skipping {
+                // Two objects without a `---` between them do this, and a Service would be lost unseen.
+                if entries.contains_key("kind") && !(skipped_already && is_skipping) {
                     return Err(serde::de::Error::custom("kind is given twice; is a --- missing?"));
                 }
             }
