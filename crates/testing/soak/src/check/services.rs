@@ -69,12 +69,16 @@ impl Record {
         };
         let hit = self.versions.iter().filter(|_| self.applied.is_none() || self.settled.is_none());
         let present = Terms::of(self.latest, network);
-        let open: Vec<_> = hit.filter(is_hit).map(|it| Terms::of(it.ask, network)).collect();
+        let open: Vec<_> = hit.filter(is_hit).map(|it| it.widened(network)).collect();
         self.versions.extend(open.iter().flat_map(|it| [*it, it.narrowed_by(&present)]));
     }
 
-    /// Without the ledger, an edit that is half done looks like one that upstream has applied.
-    pub fn doubt_unfinished_edit(&mut self) {
+    /// Without the ledger, an edit that is half done looks like one that upstream has applied. And
+    /// whom upstream admitted on the Nodes shows only in entries, which go with a pool's last Node.
+    pub fn lose_ledger(&mut self) {
+        if self.had_empty_pool {
+            self.forget_upstreams_settings();
+        }
         if self.settled.is_none() {
             self.is_in_doubt = true;
             self.forget_applied();
@@ -242,8 +246,10 @@ impl Checker {
         record.recorded = if status.is_upstream { record.recorded } else { Some(terms) };
         let is_goal = record.goal == Some(terms)
             && (status.is_ready || record.latest.is_bad || record.is_stuck);
-        if is_goal {
+        if is_goal && !is_outdated {
             (record.versions, record.had_empty_pool) = (vec![terms], false);
+        }
+        if is_goal {
             record.settled = Some(addresses.into());
         }
         if !(status.is_new || is_news && is_goal) {

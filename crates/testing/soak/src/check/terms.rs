@@ -47,6 +47,11 @@ impl Terms {
         }
     }
 
+    /// What it becomes when someone opens its entries to all.
+    pub fn widened(&self, network: &Network) -> Self {
+        Self { is_restricted: self.is_restricted, ..Self::of(self.ask, network) }
+    }
+
     /// What a refused Service goes on with.
     pub fn narrowed_by(&self, present: &Self) -> Self {
         // A public Service that is to be internal admits only the sources that it names.
