@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// When to poll, counted from the write's first reply. Azure's operations tend to be either
 /// instant or several seconds long.
-const CHECKPOINTS_MS: [u64; 6] = [30, 300, 1050, 2500, 5500, 10_500];
+const CHECKPOINTS_MS: [u64; 6] = [30, 300, 1050, 2500, 5050, 10_050];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Monitor {

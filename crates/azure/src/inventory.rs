@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::model::{
     AvailabilitySet, Interface, LoadBalancer, PrivateLink, PublicIp, RouteTable, ScaleSet,
@@ -110,8 +111,8 @@ impl fmt::Display for Scope {
 /// The resources of one scope. A resource that is not in it did not exist when it was read.
 pub type Listing = BTreeMap<ResourceId, Resource>;
 
-/// A model that a [`Resource`] can hold.
-pub trait Model: Into<Resource> {
+/// A model that a [`Resource`] can hold. As an [`Arc`] it also tells one read from another.
+pub trait Model {
     fn within(resource: &Resource) -> Option<&Self>;
 }
 
@@ -119,7 +120,7 @@ macro_rules! resources {
     ($($model:ident),*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub enum Resource {
-            $($model(Box<$model>),)*
+            $($model(Arc<$model>),)*
             /// It exists, and nothing may be concluded from its absence among the others.
             Unreadable(Box<Unreadable>),
         }
@@ -148,11 +149,17 @@ macro_rules! resources {
         $(
             impl From<$model> for Resource {
                 fn from(inner: $model) -> Self {
-                    Self::$model(Box::new(inner))
+                    Self::$model(Arc::new(inner))
                 }
             }
 
             impl Model for $model {
+                fn within(resource: &Resource) -> Option<&Self> {
+                    Arc::<Self>::within(resource).map(Arc::as_ref)
+                }
+            }
+
+            impl Model for Arc<$model> {
                 fn within(resource: &Resource) -> Option<&Self> {
                     match resource {
                         Resource::$model(inner) => Some(inner),

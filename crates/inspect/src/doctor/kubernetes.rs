@@ -63,10 +63,10 @@ pub fn examine_objects(objects: &Objects, config: &Config) -> Finding {
         return Check::Kubernetes
             .ok(format!("{counts}; the ledger cannot be read, and is left out"));
     }
-    let is_served = |service: &&Service| {
+    let is_served = |service: &Service| {
         !service.is_leaving && service.conditions.iter().any(|it| it.kind == Condition::APPLIED)
     };
-    let served = cluster.services.values().filter(is_served).count();
+    let served = cluster.services.values().filter(|it| is_served(it)).count();
     if served == 0 || !ledgers.services.is_empty() {
         return Check::Kubernetes.ok(counts);
     }

@@ -2,12 +2,9 @@
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use services_plan::annotation::PREFIX;
+use services_plan::annotation::{LISTS_OF_FLOWS, LISTS_OF_RANGES, PREFIX};
 
 use super::limits::Limit;
-
-const RANGES: [&str; 2] = ["azure-allowed-ip-ranges", "load-balancer-source-ranges"];
-const TAGS: [&str; 2] = ["azure-allowed-service-tags", "azure-additional-public-ips"];
 
 /// Annotations are counted as text, since parsing them is a part of the work that is to be limited.
 pub fn of(service: &Service) -> Vec<(Limit, usize)> {
@@ -23,8 +20,8 @@ pub fn of(service: &Service) -> Vec<(Limit, usize)> {
         let Some(name) = key.strip_prefix(PREFIX) else { continue };
         let entries = text.split([',', ' ', '\n']).filter(|it| !it.is_empty()).count();
         match name {
-            _ if TAGS.contains(&name) => tags += entries,
-            _ if RANGES.contains(&name) => ranges += entries,
+            _ if LISTS_OF_FLOWS.contains(&name) => tags += entries,
+            _ if LISTS_OF_RANGES.contains(&name) => ranges += entries,
             _ => others += entries,
         }
     }

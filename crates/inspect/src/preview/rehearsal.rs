@@ -221,8 +221,8 @@ impl Rehearsal {
             } else if status::patch(object, service, report)
                 && let Some(patched) = Service::parse(object, &self.settings.config)
             {
-                is_news |= patched != *service;
-                *service = patched;
+                is_news |= patched != **service;
+                *service = patched.into();
             }
         }
         is_news

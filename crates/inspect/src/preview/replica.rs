@@ -3,10 +3,11 @@
 //! It does only what the planner depends on: it stores the body, assigns addresses, and drops back-references.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use azure::model::{LoadBalancer, NetworkTemplate, Pool, PublicIp, is_ipv6};
-use azure::{Model, Name, Resource, ResourceId, Scope};
+use azure::{Name, Resource, ResourceId, Scope};
 use reconcile::{Action, Family, Observed, ServiceId, Write};
 use serde::Deserialize;
 use serde_json::Value;
@@ -56,7 +57,7 @@ impl Replica {
             (Action::Put(body), now) if write.target == *id => put(scope, now, body)?,
             (Action::Put(body), Some(Resource::LoadBalancer(mut balancer))) => {
                 let pool = Pool::deserialize(body)?;
-                let pools = balancer.properties.pools.edit();
+                let pools = Arc::make_mut(&mut balancer).properties.pools.edit();
                 let known = pools.iter_mut().find(|it| it.name == pool.name);
                 let known = known.context("no such pool")?;
                 let before = std::mem::replace(known, pool);
@@ -64,11 +65,16 @@ impl Replica {
                 Resource::LoadBalancer(balancer)
             }
             (Action::Delete, Some(Resource::PrivateLink(mut link))) => {
-                link.properties.connections.edit().retain(|it| it.id != write.target);
+                Arc::make_mut(&mut link)
+                    .properties
+                    .connections
+                    .edit()
+                    .retain(|it| it.id != write.target);
                 Resource::PrivateLink(link)
             }
             (Action::Post("migrateToIpBased", body), Some(Resource::LoadBalancer(balancer))) => {
-                self.migrate(*balancer, &Vec::deserialize(&body["pools"])?).into()
+                self.migrate(Arc::unwrap_or_clone(balancer), &Vec::deserialize(&body["pools"])?)
+                    .into()
             }
             _ => bail!("cannot tell what the write to {} does", write.target.short()),
         };
@@ -79,11 +85,11 @@ impl Replica {
         };
         match &mut next {
             Resource::PublicIp(ip) if ip.properties.address.is_none() => {
-                let PublicIp { name, properties, .. } = &mut **ip;
+                let PublicIp { name, properties, .. } = Arc::make_mut(ip);
                 properties.address = Some(assign(name, &properties.version, "public").to_string());
             }
             Resource::LoadBalancer(balancer) => {
-                for frontend in balancer.properties.frontends.edit() {
+                for frontend in Arc::make_mut(balancer).properties.frontends.edit() {
                     let it = &mut frontend.properties;
                     if it.subnet.is_some() && it.private_address.is_none() {
                         let address = assign(&frontend.name, &it.version, "private");
@@ -114,9 +120,8 @@ impl Replica {
             let Some(balancer) = left.parent() else { continue };
             let listing = self.observed.listings.get_mut(&Scope::Balancers(balancer.group()));
             if let Some(Resource::LoadBalancer(it)) = listing.and_then(|it| it.get_mut(&balancer)) {
-                for pool in
-                    it.properties.pools.edit().iter_mut().filter(|it| it.name == left.name())
-                {
+                let pools = Arc::make_mut(it).properties.pools.edit();
+                for pool in pools.iter_mut().filter(|it| it.name == left.name()) {
                     pool.properties.interfaces.edit().retain(|link| !link.id.is_inside(&id));
                 }
             }
@@ -147,7 +152,7 @@ fn keep_interfaces(next: &mut LoadBalancer, now: &LoadBalancer) {
 
 /// A Network PUT replaces the resource, and a Compute PUT merges.
 fn put(scope: &Scope, now: Option<Resource>, body: &Value) -> Result<Resource> {
-    fn whole<T: Model + for<'de> Deserialize<'de>>(body: &Value) -> Result<Resource> {
+    fn whole<T: Into<Resource> + for<'de> Deserialize<'de>>(body: &Value) -> Result<Resource> {
         let mut body = body.clone();
         body["properties"]["provisioningState"] = "Succeeded".into();
         Ok(T::deserialize(body)?.into())
@@ -160,7 +165,7 @@ fn put(scope: &Scope, now: Option<Resource>, body: &Value) -> Result<Resource> {
             if let (Resource::LoadBalancer(next), Some(Resource::LoadBalancer(now))) =
                 (&mut next, now)
             {
-                keep_interfaces(next, &now);
+                keep_interfaces(Arc::make_mut(next), &now);
             }
             Ok(next)
         }
@@ -173,12 +178,13 @@ fn put(scope: &Scope, now: Option<Resource>, body: &Value) -> Result<Resource> {
         (_, Some(Resource::Vm(mut vm))) => {
             let template =
                 NetworkTemplate::deserialize(&properties["networkProfileConfiguration"])?;
-            vm.properties.network_profile_configuration = Some(template);
+            Arc::make_mut(&mut vm).properties.network_profile_configuration = Some(template);
             Ok(Resource::Vm(vm))
         }
         (_, Some(Resource::ScaleSet(mut set))) => {
             let template = &properties["virtualMachineProfile"]["networkProfile"];
-            let profile = set.properties.virtual_machine_profile.get_or_insert_default();
+            let profile =
+                Arc::make_mut(&mut set).properties.virtual_machine_profile.get_or_insert_default();
             profile.network_profile = Some(NetworkTemplate::deserialize(template)?);
             Ok(Resource::ScaleSet(set))
         }

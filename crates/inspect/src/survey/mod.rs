@@ -22,7 +22,7 @@ pub use self::vitals::{Election, Unread, Vitals};
 /// A read that failed is in [`Azure::failures`], and the plan refuses what depends on it.
 pub async fn plan_once_taken_up(settings: &Settings, objects: &Objects, azure: &mut Azure) -> Plan {
     let mut cluster = objects.cluster(&settings.config);
-    cluster.services.values_mut().for_each(|service| service.has_finalizer = true);
+    cluster.services.values_mut().for_each(|it| std::sync::Arc::make_mut(it).has_finalizer = true);
     let memory = objects.ledgers.service_memory(Policy::default());
     loop {
         let plan = services_plan::plan(settings, &cluster, azure.observed(), &memory);

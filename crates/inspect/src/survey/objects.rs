@@ -112,7 +112,7 @@ impl Objects {
             endpoints.filter_map(|endpoint| endpoint.node_name.clone()).collect()
         };
         Cluster {
-            services: services.map(|service| (service.id.clone(), service)).collect(),
+            services: services.map(|service| (service.id.clone(), service.into())).collect(),
             nodes: nodes.map(|node| (node.name.clone(), node)).collect(),
             endpoints: self
                 .slices

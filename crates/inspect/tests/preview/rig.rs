@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use azure::{Kind, Model, Resource, ResourceId, model};
+use azure::{Kind, Resource, ResourceId, model};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -309,7 +309,7 @@ fn status(service: &services_plan::Service, report: &Report) -> Value {
 
 /// Every resource of a kind that the controller can write.
 fn resources(sim: &Sim) -> BTreeMap<ResourceId, Resource> {
-    fn typed<T: Model + DeserializeOwned>(body: &Value) -> Vec<Resource> {
+    fn typed<T: Into<Resource> + DeserializeOwned>(body: &Value) -> Vec<Resource> {
         vec![from_value::<T>(body.clone()).unwrap().into()]
     }
     let of = |body: Value| match body["id"].as_str().unwrap().parse::<ResourceId>().unwrap() {

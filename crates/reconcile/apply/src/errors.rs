@@ -36,6 +36,17 @@ pub fn may_have_culprit(error: &Error) -> bool {
     is_refusal(error) || (error.is_server_fault() && scope_wide_code(error).is_none())
 }
 
+/// Whether the resource has changed since the read that the write was made from.
+pub(crate) fn is_outdated(error: &Error) -> bool {
+    error.status().is_some_and(|it| it.as_u16() == 412)
+}
+
+/// Whether the write may have changed the resource all the same. An operation that could not be
+/// followed has the status of its poll.
+pub(crate) fn may_have_landed(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unavailable || error.status().is_none_or(|it| it.is_server_error())
+}
+
 /// The code of an error that is about the whole scope of a write.
 pub(crate) fn scope_wide_code(error: &Error) -> Option<&'static str> {
     SCOPE_WIDE.into_iter().find(|code| error.has_code(code)).filter(|_| !is_selective(error))

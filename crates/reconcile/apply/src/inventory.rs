@@ -7,7 +7,7 @@ use arm::ErrorKind;
 use azure::{Listing, ResourceId, Scope};
 use reconcile::{Effect, FailedRead, FreshRead, Observed, Precondition, Reads, Write, backoff};
 
-use crate::errors::{is_refusal, problem};
+use crate::errors::{is_outdated, is_refusal, may_have_landed, problem};
 use crate::lag::Superseded;
 
 const NETWORK_PERIOD: Duration = Duration::from_secs(60);
@@ -20,8 +20,10 @@ const FIRST_RECHECK: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_LAG_WAIT: Duration = Duration::from_secs(4);
-/// The longest that a finished write's read waits for other writes in its scope.
-const LONGEST_LINGER: Duration = Duration::from_secs(2);
+/// The longest that a finished write's read waits for a few other writes in its scope.
+const USUAL_LINGER: Duration = Duration::from_secs(2);
+/// ARM's bucket of writes refills at this pace.
+const WRITE_SPACING: Duration = Duration::from_millis(100);
 /// Up to this many written resources are read one by one; more, with one list.
 const MOST_SINGLE_READS: usize = 1;
 
@@ -171,24 +173,19 @@ impl Inventory {
         let write = self.writes.get_mut(resource)?;
         write.has_ended = true;
         // Writes sent together end together, and one list then shows them all.
-        let linger = ((now - write.sent) / 2).min(LONGEST_LINGER);
-        let is_last = !self.writes_in(&effect.scope).any(|(_, write)| !write.has_ended);
+        let half = (now - write.sent) / 2;
+        let others = self.writes_in(&effect.scope).filter(|(_, write)| !write.has_ended).count();
+        // Behind a long queue each list waits longer than the last, so that their number grows slowly.
+        let queue = WRITE_SPACING.saturating_mul(others.try_into().unwrap_or(u32::MAX));
+        let linger = if others == 0 { Duration::ZERO } else { half.min(queue.max(USUAL_LINGER)) };
         let schedule =
             self.scopes.entry(effect.scope.clone()).or_insert_with(|| Schedule::new(now));
-        earlier(&mut schedule.confirm_at, if is_last { now } else { now + linger });
+        earlier(&mut schedule.confirm_at, now + linger);
 
-        let may_have_moved = result.as_ref().map_or_else(
-            |error| {
-                // An operation that could not be followed has the status of its poll.
-                error.kind() == ErrorKind::Unavailable
-                    || error.status().is_none_or(|it| it.as_u16() == 412 || it.is_server_error())
-            },
-            |()| true,
-        );
         // A machine's update that fails often leaves its ETag as it was.
-        let is_outdated = |error: &arm::Error| error.status().is_some_and(|it| it.as_u16() == 412);
-        let has_moved = may_have_moved
-            && (!effect.scope.holds_machines() || result.as_ref().err().is_none_or(is_outdated));
+        let has_moved = result.as_ref().err().is_none_or(|error| {
+            is_outdated(error) || (may_have_landed(error) && !effect.scope.holds_machines())
+        });
         if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| has_moved) {
             self.superseded.add(&effect.scope, resource, known, now);
         }

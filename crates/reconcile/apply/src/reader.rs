@@ -1,11 +1,13 @@
 //! Carries out one read.
 
+use std::sync::Arc;
+
 use arm::{Client, Result, if_present};
 use azure::model::{
     AvailabilitySet, Interface, LoadBalancer, PrivateLink, PublicIp, RouteTable, ScaleSet,
     SecurityGroup, Subnet, Vm,
 };
-use azure::{Config, Listed, Model, Resource, Scope};
+use azure::{Config, Listed, Resource, Scope};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -69,7 +71,7 @@ impl Request<'_> {
         if_present(self.arm.get_at(path, self.query).await)
     }
 
-    async fn list<T: Model + DeserializeOwned>(&self) -> Result<Vec<Resource>> {
+    async fn list<T: Into<Resource> + DeserializeOwned>(&self) -> Result<Vec<Resource>> {
         let Some(ids) = &self.read.only else {
             let listed = if_present(self.arm.list::<T>(&self.path, self.query).await)?;
             let Listed { items, unreadable } = listed.unwrap_or_default();
@@ -85,13 +87,14 @@ impl Request<'_> {
     }
 }
 
-fn into_resources<T: Model>(found: impl IntoIterator<Item = T>) -> Vec<Resource> {
+fn into_resources<T: Into<Resource>>(found: impl IntoIterator<Item = T>) -> Vec<Resource> {
     found.into_iter().map(T::into).collect()
 }
 
 /// An instance's NIC is never sent back, and there is one for every Node.
 fn slimmed(mut resource: Resource) -> Resource {
     if let Resource::Interface(nic) = &mut resource {
+        let nic = Arc::make_mut(nic);
         (nic.rest, nic.properties.rest) = Default::default();
         for configuration in nic.properties.ip_configurations.edit() {
             (configuration.rest, configuration.properties.rest) = Default::default();

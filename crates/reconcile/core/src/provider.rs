@@ -23,6 +23,10 @@ impl Provider {
         Self::parse(node.spec.as_ref().and_then(|it| it.provider_id.as_deref()).unwrap_or_default())
     }
 
+    pub fn machine(&self) -> Option<&ResourceId> {
+        if let Self::Azure(id) = self { Some(id) } else { None }
+    }
+
     pub fn parse(text: &str) -> Self {
         if text.is_empty() {
             return Self::Unset;

@@ -133,6 +133,12 @@ impl<Item: Ord + Clone + ToString> Quarantine<Item> {
         self.strikes.get(item)?.get(resource)
     }
 
+    /// Whether any change of the item's was refused, or waits for its turn.
+    pub fn concerns(&self, item: &Item) -> bool {
+        self.strikes.get(item).is_some_and(|strikes| !strikes.is_empty())
+            || self.deferred.values().flatten().any(|half| half.contains(item))
+    }
+
     fn count(&self, item: &Item, resource: &ResourceId) -> u32 {
         self.strike(item, resource).map_or(0, |strike| strike.count)
     }

@@ -151,7 +151,7 @@ impl Intake {
                     {
                         false
                     }
-                    _ => before != Some(&service),
+                    _ => before.is_none_or(|before| **before != service),
                 };
                 reporter.track(
                     &service,

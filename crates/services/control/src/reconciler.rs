@@ -3,6 +3,7 @@
 //! It knows nothing of the API server, so it also runs against a simulator on a paused clock.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use apply::{Executor, WriteResult, now};
@@ -72,7 +73,8 @@ impl Reconciler {
         self.executor.observed()
     }
 
-    pub fn set_service(&mut self, service: Service) {
+    pub fn set_service(&mut self, service: impl Into<Arc<Service>>) {
+        let service = service.into();
         let known = self.cluster.services.get(&service.id);
         if !known.is_some_and(|known| known.asks_the_same(&service)) {
             self.memory.forget(&service.id);

@@ -51,6 +51,11 @@ impl<'a> ObservedService<'a> {
         self.parts.iter().flat_map(|parts| parts.rules.iter().copied())
     }
 
+    /// Its rules that send packets to the Nodes' own addresses.
+    pub fn rules_to_nodes(&self) -> impl Iterator<Item = (&'a Rule, &'a ObservedFrontend<'a>)> {
+        self.rules().filter(|(rule, frontend)| destination(rule, frontend) == Some(None))
+    }
+
     /// The ports at which one of its rules' packets arrive.
     pub fn backend_ports(&self, rule: &Rule) -> Ports {
         backend_port(rule).map_or_else(|| self.claim.ports.clone(), |port| [port].into())
@@ -70,6 +75,13 @@ impl<'a> ObservedService<'a> {
             .moved_from
             .as_deref()
             .is_some_and(|it| self.service.recorded_digest() == Some(it))
+    }
+
+    /// Whether Azure has confirmed its present settings, though the watch has yet to show that report.
+    pub fn is_ahead_of_status(&self) -> bool {
+        self.is_status_behind()
+            && !self.claim.is_changing
+            && self.claim.confirmed.as_ref() == Some(&self.service.present.digest)
     }
 
     /// The claim that covers just what it has now.
@@ -106,11 +118,12 @@ pub fn is_at_home(input: Input<'_>, ip: &ResourceId) -> bool {
     ip.is_in(&input.config.public_ip_group)
 }
 
-/// The cluster's Services and the `absent` ones, oldest first.
+/// The `present` Services and the `absent` ones, oldest first.
 pub fn adopt<'a>(
     input: Input<'a>,
     view: &mut View<'a>,
     mut parts: PartsByService<'a>,
+    present: impl Iterator<Item = &'a Service>,
     absent: &'a [Service],
 ) -> Vec<ObservedService<'a>> {
     let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::default();
@@ -119,8 +132,8 @@ pub fn adopt<'a>(
     }
     let denying =
         input.memory.ledger.services.values().filter(|it| it.denies && !it.ports.is_empty());
-    let denied: HashSet<_> = denying.flat_map(Claim::all_addresses).collect();
-    let present = input.cluster.services.values().map(|service| (service, false));
+    let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
+    let present = present.map(|service| (service, false));
     let mut services: Vec<_> =
         present.chain(absent.iter().map(|service| (service, true))).collect();
     services.sort_by_key(|(service, _)| (service.created, &service.key));
@@ -138,7 +151,7 @@ pub fn adopt<'a>(
         let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
         match stored {
             Some(claim) => {
-                it.claim = claim.clone();
+                it.claim = Claim::clone(claim);
                 claim_shown(input, service, &it.parts, &mut it.claim);
             }
             None => claim_by_clues(input, &mut it),
@@ -218,7 +231,8 @@ fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     claim.has_entries = service.has_finalizer
         && (input.hides_entries_for_now()
             || (network.security_group.is_err() && may_have_had_others));
-    claim.has_served = !service.reported.is_empty();
+    let digest = service.recorded_digest().unwrap_or(&service.present.digest);
+    claim.confirmed = (!service.reported.is_empty()).then(|| digest.into());
     migrate_format_1(input, service, &mut claim);
     it.claim = claim;
 }

@@ -1,6 +1,7 @@
 //! What Kubernetes asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use reconcile::{Labels, ServiceId};
@@ -11,7 +12,7 @@ use crate::parse::Service;
 /// The lists must be complete: a missing Service or Node counts as gone.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    pub services: BTreeMap<ServiceId, Service>,
+    pub services: BTreeMap<ServiceId, Arc<Service>>,
     pub nodes: BTreeMap<String, Node>,
     /// The Nodes in the EndpointSlices of each Service that has any, by `namespace/name`.
     pub endpoints: BTreeMap<String, BTreeSet<String>>,

@@ -1,5 +1,7 @@
 //! What every stage of one plan reads.
 
+use std::net::IpAddr;
+
 use azure::config::Sku;
 use azure::{Config, ResourceId, Scope};
 use reconcile::{Drift, Observed, ServiceId, Step};
@@ -7,7 +9,7 @@ use reconcile::{Drift, Observed, ServiceId, Step};
 use crate::cluster::Cluster;
 use crate::memory::Memory;
 use crate::observe::{Network, ObservedIp};
-use crate::parse::Service;
+use crate::parse::{AddressSource, Service};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy)]
@@ -54,6 +56,15 @@ impl Input<'_> {
         let staying = self.cluster.services.values().filter(|it| !it.is_leaving);
         let mut sources = staying.flat_map(|it| it.asked().addresses.values());
         sources.any(|source| source.pins(Some(ip.id()), ip.address))
+    }
+
+    /// The address that a source names, or that the public IP which it names has.
+    pub fn pinned_address(&self, source: &AddressSource) -> Option<IpAddr> {
+        match source {
+            AddressSource::Address { address, .. } => Some(*address),
+            AddressSource::PublicIp { id, .. } => self.network.ips.get(id)?.address,
+            AddressSource::Any | AddressSource::Prefix(_) => None,
+        }
     }
 
     /// Whether what someone changes in Azure by hand is put back.

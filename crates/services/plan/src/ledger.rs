@@ -4,6 +4,7 @@
 //! The ledger only ever adds to what Azure shows: without it a plan may leave an orphan, but it
 //! removes and opens nothing that it would not otherwise. It gives back only [`Claim::admitted`].
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -28,7 +29,7 @@ pub struct Ledger {
 }
 
 // These two are large, so a plan and the ledger share them.
-pub type Claims = Arc<BTreeMap<ServiceId, Claim>>;
+pub type Claims = Arc<BTreeMap<ServiceId, Arc<Claim>>>;
 /// The addresses of Nodes, each with its machine, until no pool or security rule has them.
 pub type NodeRecords = Arc<BTreeMap<IpAddr, Option<ResourceId>>>;
 
@@ -37,7 +38,7 @@ pub type LedgerChange = (String, Option<String>);
 
 /// All that a Service has or may have in Azure. It grows until the Service is confirmed, and then
 /// shrinks to what the Service has.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Claim {
     /// `namespace/name`.
@@ -63,8 +64,9 @@ pub struct Claim {
     pub denies: bool,
     /// Azure has not confirmed its latest settings, so a difference is no drift.
     pub is_changing: bool,
-    /// Azure has confirmed some settings of it, even if its status does not show that yet.
-    pub has_served: bool,
+    /// The digest of the settings that Azure last confirmed, even if its status does not show that yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmed: Option<String>,
     /// The digest of the last applied settings that our writes have moved it away from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
@@ -104,9 +106,9 @@ impl Ledger {
             };
             records.iter().filter_map(read).collect()
         }
+        let claims = section(records, SERVICE, |id| id.strip_prefix('a').map(ServiceId::from_uid));
         Self {
-            services: section(records, SERVICE, |id| id.strip_prefix('a').map(ServiceId::from_uid))
-                .into(),
+            services: Arc::new(claims.into_iter().map(|(id, it)| (id, Arc::new(it))).collect()),
             nodes: section(records, NODE, |address| address.parse().ok()).into(),
             drained: section::<_, bool>(records, DOWN, |it| Some(it.to_owned()))
                 .into_keys()
@@ -118,7 +120,7 @@ impl Ledger {
 
     /// What turns the records of `before` into those of this ledger.
     pub fn changes_since(&self, before: &Self) -> Vec<LedgerChange> {
-        fn section<K: Ord + Display, V: PartialEq + Serialize>(
+        fn section<K: Ord + Display, V: PartialEq + Borrow<Stored>, Stored: Serialize>(
             section: &str,
             before: &BTreeMap<K, V>,
             after: &BTreeMap<K, V>,
@@ -130,13 +132,13 @@ impl Ledger {
             let new = after.iter().filter(|(key, value)| before.get(key) != Some(value));
             // Azure spells one ID in several ways, and it must stay one record.
             let key = |key: &K| format!("{section}:{key}").to_ascii_lowercase();
-            let new = new.map(|(it, value)| (key(it), serde_json::to_string(value).ok()));
+            let new = new.map(|(it, value)| (key(it), serde_json::to_string(value.borrow()).ok()));
             gone.map(|it| (key(it), None)).chain(new).collect()
         }
         let drained = |it: &Self| it.drained.iter().map(|key| (key.clone(), true)).collect();
         let sections = [
             section(DOWN, &drained(before), &drained(self)),
-            section(SERVICE, &before.services, &self.services),
+            section::<_, _, Claim>(SERVICE, &before.services, &self.services),
             section(NODE, &before.nodes, &self.nodes),
             section(BRAKE, &before.brake, &self.brake),
             section(TAGS, &before.overridden_tags, &self.overridden_tags),

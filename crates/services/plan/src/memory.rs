@@ -11,7 +11,8 @@ use reconcile::{Effect, Policy, Problem, Quarantine, ServiceId, Taggings};
 use crate::cluster::Cluster;
 use crate::ledger::{Ledger, LedgerChange};
 use crate::orphan::Orphan;
-use crate::report::{KnownMembers, Plan};
+use crate::output::{KnownMembers, Plan};
+use crate::settled::SettledServices;
 
 /// How long a machine may sit in a pool without ever having had a Node. A new instance joins through
 /// its scale set's model before its Node registers.
@@ -19,6 +20,7 @@ const STRAY_GRACE: Duration = Duration::from_secs(15 * 60);
 /// Azure may be slow to free an address, so it is asked for this often.
 const TRIES_FOR_AN_ADDRESS: u32 = 3;
 
+/// It belongs to one [`crate::Settings`] and one policy.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     pub policy: Policy,
@@ -29,6 +31,7 @@ pub struct Memory {
     pub(crate) ledger: Ledger,
     /// The ledger is an earlier process's, which may have written more to Azure than it stored.
     pub(crate) is_restored: bool,
+    pub(crate) settled: SettledServices,
     pub(crate) brake: Brake,
     pub(crate) unwatched: BTreeSet<ResourceId>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
@@ -65,6 +68,7 @@ impl Memory {
     pub fn learn(&mut self, plan: &Plan, now: Instant) -> Vec<LedgerChange> {
         let Some(lessons) = &plan.lessons else { return Vec::new() };
         self.brake.learn(&lessons.verdict, now);
+        self.settled.clone_from(&lessons.settled);
         self.unwatched.clone_from(&lessons.unwatched);
         self.members.clone_from(&lessons.members);
         self.strays = since(&self.strays, lessons.strays.iter(), now);

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1 as core;
 use reconcile::leaving::{SCALE_DOWN_TAINT, is_leaving};
 use reconcile::provider::{GROUP_LABEL, MANAGED_LABEL};
 use reconcile::{Family, Labels, Provider, Step, SystemUuid, View};
+use smallvec::SmallVec;
 
 const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const CONTROL_PLANE: [&str; 2] =
@@ -19,11 +20,14 @@ const LEGACY_ROLE: &str = "kubernetes.io/role";
 pub struct Node {
     pub name: String,
     pub provider: Provider,
-    pub addresses: Vec<IpAddr>,
+    /// They are kept in place, since a plan goes through all Nodes several times.
+    pub addresses: SmallVec<[IpAddr; 2]>,
     pub control_plane: bool,
     /// Its machine is about to stop or go.
     pub is_leaving: bool,
     pub(crate) is_ready: bool,
+    /// The uniform scale set that its provider ID names.
+    scale_set: Option<Name>,
     pub(crate) system_uuid: SystemUuid,
     pub(crate) membership: Membership,
     /// Only the labels that a configured node selector reads.
@@ -73,9 +77,11 @@ impl Node {
         let selectors =
             config.balancers.iter().filter_map(|balancer| balancer.node_selector.as_ref());
         let selected = selectors.flat_map(|selector| &selector.requirements);
+        let provider = Provider::of(node);
         Self {
             name: node.metadata.name.clone().unwrap_or_default(),
-            provider: Provider::of(node),
+            scale_set: provider.machine().and_then(|id| Some(id.parent_name()?.into())),
+            provider,
             addresses: (node.status.iter().flat_map(|status| status.addresses.iter().flatten()))
                 .filter(|address| address.type_ == "InternalIP")
                 .filter_map(|address| address.address.parse().ok())
@@ -92,10 +98,7 @@ impl Node {
     }
 
     pub fn machine(&self) -> Option<&ResourceId> {
-        match &self.provider {
-            Provider::Azure(id) => Some(id),
-            Provider::Unset | Provider::Other => None,
-        }
+        self.provider.machine()
     }
 
     /// The ID of its VM or instance, which need not exist. Without Azure's provider ID it goes by name.
@@ -118,6 +121,9 @@ impl Node {
 
     /// The name of its scale set or availability set.
     pub(crate) fn set_name(&self, view: &mut View<'_>) -> Step<Option<Name>> {
+        if self.scale_set.is_some() {
+            return Ok(self.scale_set.clone());
+        }
         let Some(id) = self.find_machine(view)? else { return Ok(None) };
         if let Some(set) = id.parent_name() {
             return Ok(Some(set.into()));

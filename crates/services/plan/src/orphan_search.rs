@@ -18,17 +18,16 @@ pub fn find<'a>(
     view: &mut View<'a>,
     services: &'a [Assignment<'a>],
 ) -> BTreeSet<Orphan> {
-    let living = || services.iter().filter(|service| !service.observed.is_absent);
     let mut search = Search {
         input,
-        keys: living().map(|service| &service.service().key).collect(),
+        keys: input.cluster.services.values().map(|service| &service.key).collect(),
         services,
         foreign: HashSet::default(),
         abandoned_ips: BTreeSet::new(),
         found: BTreeSet::new(),
     };
     // A Service that left a part on a load balancer is among the assignments as an absent one.
-    if living().count() < services.len() {
+    if services.iter().any(|service| service.observed.is_absent) {
         input
             .network
             .balancers

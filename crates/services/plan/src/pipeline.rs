@@ -1,6 +1,7 @@
 //! One plan: the stages in their order, and the report that they add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use azure::{Kind, ResourceId};
 use reconcile::{Blocked, Drift, Observed, Problem, ServiceId, View};
@@ -17,14 +18,25 @@ use crate::memory::Memory;
 use crate::names;
 use crate::observe::{Network, ObservedIp, ip_scope};
 use crate::orphan_search;
+use crate::output::{Lessons, Plan};
 use crate::parse::{Access, Service};
 use crate::pools::{Pools, memberships};
 use crate::render::render;
-use crate::report::{Confirmed, Lessons, Outcome, Plan, Report};
+use crate::report::{Confirmed, Outcome, Report};
+use crate::reuse::{Reuse, count_namers, find_settled};
 use crate::settings::Settings;
+use crate::settled::SettledServices;
 
 pub fn plan(settings: &Settings, cluster: &Cluster, observed: &Observed, memory: &Memory) -> Plan {
-    let plan_but_for = |paused| plan_but_for(paused, settings, cluster, observed, memory);
+    let plan_but_for = |paused| {
+        let reusing = |settled| run_stages(paused, settled, settings, cluster, observed, memory);
+        let (plan, nothing) = (reusing(&memory.settled), SettledServices::new());
+        // So every test of a development build also shows that reuse changes no plan.
+        if plan.reused > 0 {
+            debug_assert_eq!(plan, Plan { reused: plan.reused, ..reusing(&nothing) });
+        }
+        plan
+    };
     let none = BTreeSet::new();
     let repairing = plan_but_for(&none);
     let is_paused = |id: &&ServiceId| {
@@ -48,8 +60,9 @@ pub fn plan(settings: &Settings, cluster: &Cluster, observed: &Observed, memory:
     plan
 }
 
-fn plan_but_for(
+fn run_stages(
     paused: &BTreeSet<ServiceId>,
+    settled: &SettledServices,
     settings: &Settings,
     cluster: &Cluster,
     observed: &Observed,
@@ -64,14 +77,16 @@ fn plan_but_for(
     let input = Input { settings, config, cluster, memory, observed, network: &network };
     let parts = network.parts_by_service();
     let absent = absent_services(input, &parts);
-    let adopted = adopt(input, &mut view, parts, &absent);
+    let reuse = Reuse::find(input, &view, &parts, settled);
+    let present = cluster.services.iter().filter(|(id, _)| !reuse.leaves_out(id));
+    let adopted = adopt(input, &mut view, parts, present.map(|(_, it)| &**it), &absent);
 
     let assigned = assign(input, &mut view, &adopted, paused);
     let services = &assigned.services[..];
     let pools = memberships(input, &mut view, services);
     let progress = advance(input, &mut view, services, &pools);
     let rendered = render(input, &mut view, services, &progress, &pools);
-    let diff = diff(input, &mut view, services, &progress, &pools, &rendered);
+    let mut diff = diff(input, &mut view, services, &progress, &pools, &rendered);
 
     let mut plan = Plan {
         orphans: orphan_search::find(input, &mut view, services),
@@ -85,7 +100,7 @@ fn plan_but_for(
         verdict: pools.departures.verdict.clone(),
         strays: pools.departures.strays.clone(),
         unwatched: pools.unwatched.clone(),
-        has_tags: diff.has_tags,
+        has_tags: take(&mut diff.has_tags),
         ..Lessons::default()
     };
     for (id, pool) in &pools.all {
@@ -94,18 +109,24 @@ fn plan_but_for(
         lessons.members.insert(id.clone(), pool.known_members.clone());
     }
     let (mut claims, mut reports) = (Vec::new(), Vec::new());
-    for (position, finding) in diff.findings.into_iter().enumerate() {
+    for (position, finding) in take(&mut diff.findings).into_iter().enumerate() {
         let (service, progress) = (&services[position], &progress[position]);
         let unfinished = unfinished(&view, service, progress, &finding);
         let admitted = rendered.security_group.as_ref().and_then(|it| it.admitted.get(&position));
         let claim = next_claim(input, service, &pools, &finding, admitted, unfinished.is_none());
-        claims.extend(claim.map(|claim| (service.id().clone(), claim)));
+        claims.extend(claim.map(|claim| (service.id().clone(), claim.into())));
         if !service.observed.is_absent {
             reports.push((service.id().clone(), report(service, unfinished, finding)));
         }
     }
     (lessons.claims, plan.services) =
         (BTreeMap::from_iter(claims).into(), BTreeMap::from_iter(reports));
+    let namers = count_namers(input, services);
+    lessons.settled = find_settled(input, (&assigned, &pools, &diff), (&plan, &lessons), &namers);
+    if !reuse.is_borne_out(&lessons.settled, &namers) {
+        return run_stages(paused, &SettledServices::new(), settings, cluster, observed, memory);
+    }
+    reuse.complete(input, &mut plan, &mut lessons);
     let may_exist = |id: &ResourceId| {
         observed.listings.values().any(|listing| listing.contains_key(id))
             || config.security_group.as_ref() == Some(id)
@@ -220,7 +241,7 @@ fn next_claim<'a>(
         Intent::Serve(target) if is_finished => {
             let mut claim = Claim {
                 key: service.claim.key.clone(),
-                has_served: true,
+                confirmed: Some(target.revision.digest.clone()),
                 moved_from: service
                     .claim
                     .moved_from

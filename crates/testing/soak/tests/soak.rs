@@ -2,11 +2,12 @@
 
 use lazuli_soak::{History, Promise, Sabotage};
 
-const FOUND_WITH_LEAVING_NODES: [u64; 20] = [
+const FOUND_WITH_LEAVING_NODES: [u64; 26] = [
     6002721, 6003887, 7014535, 7014698, 7015717, 8000084, 8004685, 8014023, 8014405, 8019349,
     8019740, 10010513, 10012493, 10016338, 11001883, 12004657, 12007947, 12016147, 13007983,
-    13009805,
+    13009805, 13006253, 15002885, 15008800, 16001864, 16021006, 16023256,
 ];
+const DENSE_WITH_LEAVING_NODES: [u64; 1] = [1100015247];
 
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
@@ -57,6 +58,10 @@ fn the_promises_hold_in_dense_histories_that_once_broke_one() {
     for seed in offsets.map(|it| 1_000_000_000 + it) {
         let violations = History::dense(seed).without_leaving_nodes().run().violations;
         assert_eq!(violations, [], "cargo xtask soak --dense --nobody-leaves --replay {seed}");
+    }
+    for seed in DENSE_WITH_LEAVING_NODES {
+        let violations = History::dense(seed).run().violations;
+        assert_eq!(violations, [], "cargo xtask soak --dense --replay {seed}");
     }
 }
 

@@ -78,6 +78,18 @@ async fn a_hundred_machines_join_in_one_round_and_are_read_by_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn machines_that_queue_for_the_budget_are_listed_less_and_less_often() {
+    let mut rig = Rig::of(&Cluster::new().scale_set("pool", 600), json!({})).await;
+    rig.apply(service("web", &[80], &[]));
+    assert!(rig.run_until(10 * SECOND, |rig| rig.is_ready("web")).await);
+    rig.settle().await;
+    assert_eq!(rig.members("kubernetes", "kubernetes").len(), 600);
+    let reads = rig.sim.calls().into_iter().filter(|it| it.kind == Read);
+    let lists = reads.filter(|it| it.path.ends_with("/virtualMachines")).count();
+    assert!(lists <= 12, "{lists} lists");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_restart_reads_each_list_once_whatever_the_size() {
     let by_address = json!({"loadBalancerBackendPoolConfigurationType": "nodeIP"});
     let mut rig = serving_one(&Cluster::new().scale_set("pool", 200), by_address).await;

@@ -13,7 +13,7 @@ use crate::input::Input;
 use crate::names;
 use crate::observe::ObservedFrontend;
 use crate::parse::annotation::{ADDITIONAL_IPS, DNS_LABEL};
-use crate::parse::{AddressSource, DesiredService, Protocol, Service};
+use crate::parse::{DesiredService, Protocol, Service};
 use crate::tags::DNS_HOLDER;
 
 /// What the Services have or ask for, and what older Services have taken in this plan.
@@ -34,12 +34,9 @@ impl<'a> Taken<'a> {
     pub fn new(input: Input<'a>, services: &'a [ObservedService<'a>]) -> Self {
         let mut users: HashMap<_, Vec<&ObservedService<'_>>> = HashMap::default();
         for it in services.iter().filter(|it| !it.is_absent) {
-            let pinned = it.service.asked().addresses.values().filter_map(|source| match source {
-                _ if it.service.is_leaving || it.service.problem.is_some() => None,
-                AddressSource::Address { address, .. } => Some(*address),
-                AddressSource::PublicIp { id, .. } => input.network.ips.get(id)?.address,
-                AddressSource::Any | AddressSource::Prefix(_) => None,
-            });
+            let is_served = !it.service.is_leaving && it.service.problem.is_none();
+            let sources = it.service.asked().addresses.values().filter(|_| is_served);
+            let pinned = sources.filter_map(|source| input.pinned_address(source));
             let pinned = pinned.filter(|address| !it.claim.addresses.contains(address));
             for address in it.claim.addresses.iter().copied().chain(pinned) {
                 users.entry(address).or_default().push(it);
@@ -80,14 +77,9 @@ impl<'a> Taken<'a> {
         &self,
         service: &ObservedService<'a>,
         desired: &DesiredService,
-        ips: &[TargetIp<'a>],
     ) -> Option<ResourceId> {
-        desired.addresses.values().enumerate().find_map(|(position, source)| {
-            let address = match source {
-                AddressSource::Address { address, .. } => *address,
-                AddressSource::PublicIp { .. } => ips.get(position)?.observed?.address?,
-                AddressSource::Any | AddressSource::Prefix(_) => return None,
-            };
+        desired.addresses.values().find_map(|source| {
+            let address = self.input.pinned_address(source)?;
             let is_usable = |it: &&ObservedFrontend<'_>| {
                 it.is_on_our_balancer || service.parts_on(it.balancer).is_some()
             };

@@ -153,7 +153,9 @@ pub fn assign<'a>(
             assigner.taken.take(observed, target);
             assigner.placement.count(observed, target);
             target.claim(input, &mut claim);
-            claim.is_changing |= !target.is_last_applied(observed.service);
+            let is_confirmed =
+                observed.is_ahead_of_status() && observed.parts_on(&target.balancer).is_some();
+            claim.is_changing |= !(is_confirmed || target.is_last_applied(observed.service));
         }
         let notices = std::mem::take(&mut assigner.notices);
         Assignment { observed, intent, blocked, notices, claim }
@@ -181,7 +183,7 @@ impl<'a> Assigner<'_, 'a> {
             None => self.resolve(it, &service.present, None),
         };
         let (blocked, applied) = match (self.must_go_back(it, &present), present) {
-            (Some(blocked), _) if service.reported.is_empty() && !it.claim.has_served => {
+            (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
                 return (Intent::Withdraw, Some(blocked));
             }
             (Some(blocked), _) => (blocked, service.applied.as_ref()),
@@ -193,6 +195,7 @@ impl<'a> Assigner<'_, 'a> {
         };
         let applied = applied.filter(|applied| {
             BTreeSet::from_iter(&applied.addresses) == BTreeSet::from_iter(&service.reported)
+                && !it.is_ahead_of_status()
         });
         let fallback =
             applied.and_then(|it_was| self.resolve(it, &it_was.revision, Some(it_was)).ok());
@@ -239,7 +242,7 @@ impl<'a> Assigner<'_, 'a> {
         for (family, source) in desired.addresses.iter().filter(|_| !desired.is_internal) {
             ips.push(public_ip::choose(input, self.view, it, desired, *family, source)?);
         }
-        let pinned_on = self.taken.pinned_on(it, desired, &ips);
+        let pinned_on = self.taken.pinned_on(it, desired);
         let balancer = match applied {
             Some(applied) => pinned_on.unwrap_or_else(|| {
                 input.config.load_balancer_group.resource(Kind::LOAD_BALANCER, &applied.balancer)

@@ -24,13 +24,15 @@ pub struct Placement<'a> {
     twins: Vec<(&'a BalancerConfig, [ResourceId; 2])>,
 }
 
-/// The load balancers that a Service has something on or is about to, the one with its address first.
+/// The load balancers that a Service has something on or is about to. The one with its address comes
+/// first, and then one with a frontend of its own, so that no address moves without need.
 fn balancers_of<'a>(service: &ObservedService<'a>) -> impl Iterator<Item = &'a ResourceId> {
     let is_reported = |address| service.service.reported.contains(&address);
     let serving = service.frontends().filter(move |it| it.address.is_some_and(is_reported));
+    let own = service.frontends().filter(|it| it.namesake.as_ref() == Some(service.id()));
     let pending = service.pending.iter().copied().filter(|id| id.is(Kind::LOAD_BALANCER));
     let others = service.parts.iter().map(|parts| parts.balancer.id()).chain(pending);
-    serving.map(|frontend| frontend.balancer).chain(others)
+    serving.chain(own).map(|frontend| frontend.balancer).chain(others)
 }
 
 /// A Basic load balancer in a cluster that is configured as Standard is only ever emptied.

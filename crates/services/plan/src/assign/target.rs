@@ -181,7 +181,7 @@ impl TargetIp<'_> {
 
     pub(super) fn judged(self, key: &Name, config: &Config) -> Self {
         let is_complete = self.observed.is_some_and(|observed| {
-            let mut ip = Cow::Borrowed(observed.resource);
+            let mut ip = Cow::Borrowed(&**observed.resource);
             self.complete(&mut ip, key, config);
             matches!(ip, Cow::Borrowed(_))
         });

@@ -18,6 +18,8 @@ pub struct Diff {
     pub node_notices: BTreeSet<(String, Notice)>,
     /// Whether resources have the users' tags. Those that always had them are left out.
     pub has_tags: BTreeMap<ResourceId, bool>,
+    /// The security rules are to be compact, so each depends on all Services.
+    pub has_compact_rules: bool,
 }
 
 #[derive(Clone, Default)]

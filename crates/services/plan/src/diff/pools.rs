@@ -213,17 +213,16 @@ impl<'a> Filler<'_, '_, 'a> {
             }
             return wait(format!("taking the NICs out of {}", pool.id.short()));
         }
-        let members = pool
-            .members
-            .iter()
-            .filter(|(_, it)| pool.takes_members || matches!(it, Cow::Borrowed(_)));
-        let new = members.clone().filter(|(_, it)| matches!(it, Cow::Owned(_)));
-        let new: Vec<_> = new.map(|(address, _)| *address).collect();
-        if new.is_empty() && members.clone().count() == pool.listed.len() {
+        let new = pool.members.iter().filter(|(_, it)| matches!(it, Cow::Owned(_)));
+        let new: Vec<_> = new.filter(|_| pool.takes_members).map(|(address, _)| *address).collect();
+        // Nodes that wait for their deny entries hold up no removal, except that of the last member.
+        let are_held = !new.is_empty() && !self.is_guarded()(&new);
+        let new = if are_held { Vec::new() } else { new };
+        let members =
+            pool.members.iter().filter(|(_, it)| !new.is_empty() || matches!(it, Cow::Borrowed(_)));
+        let count = members.clone().count();
+        if (new.is_empty() && count == pool.listed.len()) || (are_held && count == 0) {
             return Ok(());
-        }
-        if !new.is_empty() && !self.is_guarded()(&new) {
-            return wait("restricting the Nodes before they take traffic");
         }
         let Some(vnet) = &config.vnet else {
             return refuse("vnetName must be set in the cloud configuration");

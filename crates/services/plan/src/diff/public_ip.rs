@@ -36,7 +36,7 @@ fn diff_one<'a>(differ: &mut Differ<'_, 'a>, id: &'a ResourceId, rendered: &Rend
     let observed =
         rendered.users.first().map_or_else(|| input.network.ips.get(id), |(.., ip)| ip.observed);
     let mut body = match (observed, rendered.users.first()) {
-        (Some(ip), _) => Cow::Borrowed(ip.resource),
+        (Some(ip), _) => Cow::Borrowed(&**ip.resource),
         (None, Some(&(service, target, ip))) => {
             let new = new_ip(differ, target, ip);
             let Some(new) = differ.pass(service, new) else { return };

@@ -32,6 +32,7 @@ pub fn diff<'a>(
     rendered: &RenderedGroup<'a>,
 ) {
     let form = form_for(group, rendered);
+    differ.diff.has_compact_rules = form == Form::Compact;
     let mut wanted = by_name(group, &rendered.entries, form);
     let mut changed: Changed = rendered.lacking.clone();
     let (mut edits, mut touched) = (BTreeMap::new(), BTreeSet::new());
@@ -45,6 +46,7 @@ pub fn diff<'a>(
             let lost = rule.addresses.iter().filter(|it| is_reshaped || !addresses.contains(it));
             lost.clone().for_each(|address| blame_removal(rendered, rule, *address, &mut changed));
             touched.extend(lost.chain(addresses.difference(&rule.addresses)));
+            let shape = shape.filter(|_| is_reshaped);
             edits.insert(rule.resource.name.clone(), Edit { shape, addresses });
         }
     }

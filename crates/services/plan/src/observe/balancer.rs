@@ -1,6 +1,7 @@
 //! A load balancer, and what each Service has on it by upstream's names.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use azure::model::{Frontend, LoadBalancer, Pool, Probe, Rule, State};
 use azure::{Name, ResourceId};
@@ -10,7 +11,7 @@ use reconcile::ServiceId;
 use super::public_ip::PublicIps;
 
 pub struct ObservedBalancer<'a> {
-    pub resource: &'a LoadBalancer,
+    pub resource: &'a Arc<LoadBalancer>,
     /// The configuration gives the cluster a load balancer of this name.
     pub is_ours: bool,
     pub frontends: Vec<ObservedFrontend<'a>>,
@@ -43,7 +44,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> ObservedBalancer<'a> {
-    pub fn new(resource: &'a LoadBalancer, is_ours: bool, ips: &PublicIps<'a>) -> Self {
+    pub fn new(resource: &'a Arc<LoadBalancer>, is_ours: bool, ips: &PublicIps<'a>) -> Self {
         let parts = &resource.properties;
         let observe = |frontend: &'a Frontend| {
             let ip = frontend.properties.public_ip.as_ref().and_then(|link| ips.get(&link.id));

@@ -5,6 +5,7 @@ mod public_ip;
 mod security_group;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use azure::config::Sku;
 use azure::model::{LoadBalancer, PrivateLink, PublicIp};
@@ -51,7 +52,7 @@ impl<'a> Network<'a> {
             view.want(&Scope::Zones);
         }
         let listed =
-            view.list::<LoadBalancer>(&Scope::Balancers(config.load_balancer_group.clone()));
+            view.list::<Arc<LoadBalancer>>(&Scope::Balancers(config.load_balancer_group.clone()));
         let home = view.read(&Scope::PublicIps(config.public_ip_group.clone()));
         let listed = listed?;
         home?;
@@ -69,7 +70,7 @@ impl<'a> Network<'a> {
         })?;
 
         let ips = PublicIps::observe(view, &settings.cluster_name);
-        let observe = |it: &'a LoadBalancer| ObservedBalancer::new(it, is_ours(&it.id), &ips);
+        let observe = |it: &'a Arc<LoadBalancer>| ObservedBalancer::new(it, is_ours(&it.id), &ips);
         let balancers: Vec<_> = listed.map(observe).collect();
         let (mut by_ip, mut by_address) = (HashMap::default(), HashMap::default());
         for (outer, balancer) in balancers.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Public IPs, and whose they are by upstream's tags.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use azure::model::{PublicIp, State};
 use azure::{Kind, Name, ResourceId, Scope};
@@ -18,7 +19,7 @@ pub struct PublicIps<'a> {
 }
 
 pub struct ObservedIp<'a> {
-    pub resource: &'a PublicIp,
+    pub resource: &'a Arc<PublicIp>,
     pub address: Option<IpAddr>,
     /// The Services that it is tagged with, as `namespace/name`. An IP of the user's or of another cluster has none.
     pub services: Vec<Name>,
@@ -63,7 +64,7 @@ impl<'a> PublicIps<'a> {
 }
 
 impl<'a> ObservedIp<'a> {
-    fn new(ip: &'a PublicIp, view: &View<'a>, cluster_name: &str) -> Self {
+    fn new(ip: &'a Arc<PublicIp>, view: &View<'a>, cluster_name: &str) -> Self {
         let other_cluster = CLUSTER.on(ip).filter(|name| !name.eq_ignore_ascii_case(cluster_name));
         let holder = ip.properties.holder.as_ref().or(ip.properties.nat_gateway.as_ref());
         let is_listed = |holder: &ResourceId| {

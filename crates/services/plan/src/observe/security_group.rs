@@ -202,7 +202,7 @@ impl<'a> LegacyRule<'a> {
             Some(owner) => !is_open_ended() || is_the_clusters(owner),
             None => {
                 parts.first() == Some(&"shared")
-                    && (!is_open_ended() || cluster.services.values().any(shares_it))
+                    && (!is_open_ended() || cluster.services.values().any(|it| shares_it(it)))
             }
         };
         is_ours.then_some(Self { resource, owner, port })

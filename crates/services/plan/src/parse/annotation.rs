@@ -19,6 +19,11 @@ pub const PAUSE_DRIFT_REPAIR: &str = "lazuli/pause-drift-repair";
 /// Stands for a Service port's number in a name.
 pub const PORT: &str = "{N}";
 
+/// The annotations whose entries all go into one security rule.
+pub const LISTS_OF_RANGES: [&str; 2] = [ALLOWED_RANGES.declared.name, SOURCE_RANGES.declared.name];
+/// Those of which each entry opens every port once more.
+pub const LISTS_OF_FLOWS: [&str; 2] = [ALLOWED_TAGS.declared.name, ADDITIONAL_IPS.declared.name];
+
 /// An annotation's declaration, whatever its type.
 pub struct Declared {
     pub name: &'static str,

@@ -42,17 +42,12 @@ pub fn find<'a>(
         serving.extend(pool.members.iter().map(|(address, _)| address));
         serving.extend(departures.kept.get(&pool.id).into_iter().flatten());
     }
-    let joining = pool.joining(input.observed);
-    // A Node that is marked while it joins will be drained, and takes traffic until then.
-    if let Some(joining) = joining {
-        let nodes = input.cluster.nodes.values();
-        let draining = nodes.filter(|it| it.membership == Membership::Draining);
-        serving.extend(draining.flat_map(|it| &it.addresses).filter(|it| joining.contains(it)));
-    }
     leaving.extend(pool.listed.iter().map(|(address, _)| address));
-    leaving.extend(joining.into_iter().flatten());
+    leaving.extend(pool.joining(input.observed).into_iter().flatten());
     let staying: HashSet<_> = serving.iter().filter(|_| !leaving.is_empty()).collect();
     leaving.retain(|address| !staying.contains(address));
+    // A Node gets its share of connections until it has left, so closing it sooner would drop them.
+    serving.extend(leaving.extract_if(.., |address| roster.present.contains(address)));
     for addresses in [&mut serving, &mut leaving] {
         addresses.retain(|address| input.network.may_be_a_machines(*address));
     }

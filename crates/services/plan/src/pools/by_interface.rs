@@ -13,7 +13,7 @@ use super::membership::{Fill, Join, PoolMembership};
 use crate::input::Input;
 use crate::names;
 use crate::node::Node;
-use crate::report::MemberState;
+use crate::output::MemberState;
 
 const NOT_JOINED: &str = "UpdateLoadBalancerFailed";
 

@@ -11,7 +11,7 @@ use reconcile::{Family, Observed, Problem, Step};
 use super::member::{Member, Slot};
 use crate::node::Node;
 use crate::observe::ObservedBalancer;
-use crate::report::KnownMembers;
+use crate::output::KnownMembers;
 
 pub struct PoolMembership<'a> {
     pub id: ResourceId,
@@ -44,9 +44,9 @@ pub struct PoolMembership<'a> {
 
 #[derive(Default)]
 pub struct Backends {
-    /// The addresses of the machines that are in the pool to stay, or are about to join.
+    /// The addresses of the Nodes that are in the pool or about to join, and of other machines that stay in it.
     pub serving: Vec<IpAddr>,
-    /// Those of the machines that may get its traffic until they have left.
+    /// Those of the machines without a Node that may get its traffic until they have left.
     pub leaving: Vec<IpAddr>,
     /// Why a machine's addresses are missing, if they are.
     pub unread: Option<Problem>,

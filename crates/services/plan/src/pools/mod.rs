@@ -29,8 +29,8 @@ use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::names;
 use crate::node::Node;
+use crate::output::KnownMembers;
 use crate::parse::Ports;
-use crate::report::KnownMembers;
 
 /// The pools that some Service uses. The others are left as they are.
 pub struct Pools<'a> {

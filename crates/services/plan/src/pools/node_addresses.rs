@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use azure::ResourceId;
 use azure::model::State;
+use azure::{ResourceId, Scope};
 use foldhash::{HashMap, HashMapExt};
 use reconcile::brake::Directory;
 use reconcile::{Blocked, Step, View};
@@ -122,11 +122,9 @@ impl NodeAddresses {
             if is_listed && are_pools_known {
                 let directory =
                     directory.get_or_insert_with(|| Directory::read(view, std::iter::empty()));
-                match directory.machine_at(*address) {
-                    // Another machine has the address by now, and its entries may be another cluster's.
-                    Ok(Some(other)) if machine.as_ref().is_some_and(|it| it != other) => {
-                        return false;
-                    }
+                match is_reused(view, directory, *address, machine.as_ref()) {
+                    // Its entries may be another cluster's by now.
+                    Ok(true) => return false,
                     Err(waiting @ Blocked::Wait(_)) => self.is_whole = Err(waiting),
                     _ if may_hide => self.raise([address], Standing::Leaving),
                     _ => self.raise([address], Standing::Departed),
@@ -135,4 +133,17 @@ impl NodeAddresses {
             is_listed || may_hide || !are_pools_known || input.network.shows_entries().is_err()
         });
     }
+}
+
+/// Whether another machine than the `recorded` one has the address. An old list may show the one before it.
+fn is_reused(
+    view: &mut View<'_>,
+    directory: &Directory,
+    address: IpAddr,
+    recorded: Option<&ResourceId>,
+) -> Step<bool> {
+    let other = directory.machine_at(address)?.filter(|it| recorded.is_some_and(|was| was != *it));
+    let Some(other) = other else { return Ok(false) };
+    let nics = other.parent().map_or(Scope::Interfaces(other.group()), Scope::InstanceInterfaces);
+    view.confirm(&nics, &address.to_string()).map(|()| true)
 }

@@ -507,10 +507,7 @@ impl<'a> Renderer<'a> {
 
     /// The addresses of the Nodes that the Service's observed rules send traffic to.
     fn nodes_behind(&self, service: &Assignment<'a>) -> Vec<IpAddr> {
-        let rules = service
-            .observed
-            .rules()
-            .filter(|(rule, frontend)| destination(rule, frontend) == Some(None));
+        let rules = service.observed.rules_to_nodes();
         let pools = rules.map(|(rule, frontend)| (frontend.balancer, rule.properties.pool_name()));
         self.pools.backends(pools).unwrap_or_default().serving
     }

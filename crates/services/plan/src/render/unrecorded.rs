@@ -3,7 +3,7 @@
 //! Only its entries tell, and those go with the last Node of its pool. So its claim keeps what they said.
 
 use super::ownership::Ownership;
-use crate::adopt::{backend_port, destination};
+use crate::adopt::backend_port;
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::observe::{ObservedGroup, ObservedRule};
@@ -11,8 +11,7 @@ use crate::parse::{Access, Ports};
 
 /// The node ports that its rules lead to, and that it still has.
 pub fn node_ports(service: &Assignment<'_>) -> Ports {
-    let rules = service.observed.rules().filter(|(rule, at)| destination(rule, at) == Some(None));
-    let ports = rules.filter_map(|(rule, _)| backend_port(rule));
+    let ports = service.observed.rules_to_nodes().filter_map(|(rule, _)| backend_port(rule));
     ports.filter(|port| service.service().asked().has_node_port(*port)).collect()
 }
 

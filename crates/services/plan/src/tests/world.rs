@@ -112,7 +112,7 @@ impl World {
         edit(object);
         let service =
             Service::parse(&from_value(object.clone()).unwrap(), &self.settings.config).unwrap();
-        self.cluster.services.insert(service.id.clone(), service);
+        self.cluster.services.insert(service.id.clone(), service.into());
     }
 
     pub fn service(&self, name: &str) -> &Service {
@@ -195,7 +195,8 @@ impl World {
         let input = Input { settings, config, cluster, memory, observed, network };
         let parts = network.parts_by_service();
         let absent = absent_services(input, &parts);
-        let adopted = adopt(input, view, parts, &absent);
+        let present = cluster.services.values().map(|it| &**it);
+        let adopted = adopt(input, view, parts, present, &absent);
         let services = &assign(input, view, &adopted, &BTreeSet::new()).services;
         let pools = &memberships(input, view, services);
         let progress = &advance(input, view, services, pools);
