@@ -97,12 +97,12 @@ pub fn pools_of(resource: &Resource) -> BTreeSet<ResourceId> {
 impl Facts {
     pub fn of(resource: &Resource) -> Self {
         let mut body = match resource {
-            Resource::LoadBalancer(it) => json!(it),
-            Resource::PublicIp(it) => json!(it),
-            Resource::PrivateLink(it) => json!(it),
-            Resource::SecurityGroup(it) => json!(it),
-            Resource::Subnet(it) => json!(it),
-            Resource::RouteTable(it) => json!(it),
+            Resource::LoadBalancer(it) => json!(&**it),
+            Resource::PublicIp(it) => json!(&**it),
+            Resource::PrivateLink(it) => json!(&**it),
+            Resource::SecurityGroup(it) => json!(&**it),
+            Resource::Subnet(it) => json!(&**it),
+            Resource::RouteTable(it) => json!(&**it),
             // Of a machine, Lazuli changes only this.
             _ => {
                 json!({POOLS: pools_of(resource).iter().map(|id| json!({"id": id})).collect::<Value>()})

@@ -175,7 +175,7 @@ impl Inventory {
         // Writes sent together end together, and one list then shows them all.
         let half = (now - write.sent) / 2;
         let others = self.writes_in(&effect.scope).filter(|(_, write)| !write.has_ended).count();
-        // Behind a long queue each list waits longer than the last, so that their number grows slowly.
+        // A list waits half as long as the write did, so a long queue costs few lists. It does not outwait the queue.
         let queue = WRITE_SPACING.saturating_mul(others.try_into().unwrap_or(u32::MAX));
         let linger = if others == 0 { Duration::ZERO } else { half.min(queue.max(USUAL_LINGER)) };
         let schedule =

@@ -25,7 +25,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{ObservedFrontend, ObservedGroup, ip_scope};
-use crate::parse::{Condition, Ports};
+use crate::parse::Ports;
 use crate::pools::{Fill, Pools};
 use crate::security_rule::Shape;
 
@@ -295,10 +295,7 @@ impl<'a> Progress<'a> {
 /// The worst of the pools that its rules lead to.
 fn fill(service: &Assignment<'_>, target: &Target<'_>, pools: &Pools<'_>) -> Step<Fill> {
     let with_rules = target.addresses.iter().filter(|address| !address.rules.is_empty());
-    let is_reported = |address| service.service().reported.contains(&address);
-    let was_ready = service.was_confirmed()
-        && service.service().condition(Condition::READY).is_none_or(|it| it.is_true)
-        && target.held_addresses().all(is_reported);
+    let was_ready = service.was_ready();
     let mut worst = Fill::Confirmed;
     for pool in with_rules.filter_map(|address| pools.get(&target.balancer, &address.pool)) {
         worst = worst.min(match pool.fill {

@@ -65,6 +65,7 @@ pub struct Claim {
     /// Azure has not confirmed its latest settings, so a difference is no drift.
     pub is_changing: bool,
     /// The digest of the settings that Azure last confirmed, even if its status does not show that yet.
+    /// For an adopted Service that has an address, it is what the status suggests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confirmed: Option<String>,
     /// The digest of the last applied settings that our writes have moved it away from.

@@ -23,7 +23,7 @@ use crate::parse::{Access, Service};
 use crate::pools::{Pools, memberships};
 use crate::render::render;
 use crate::report::{Confirmed, Outcome, Report};
-use crate::reuse::{Reuse, count_namers, find_settled};
+use crate::reuse::{Reuse, count_claimants, find_settled};
 use crate::settings::Settings;
 use crate::settled::SettledServices;
 
@@ -77,7 +77,8 @@ fn run_stages(
     let input = Input { settings, config, cluster, memory, observed, network: &network };
     let parts = network.parts_by_service();
     let absent = absent_services(input, &parts);
-    let reuse = Reuse::find(input, &view, &parts, settled);
+    let unpaused = settled.iter().filter(|(id, _)| !paused.contains(id));
+    let reuse = Reuse::find(input, &view, &parts, unpaused);
     let present = cluster.services.iter().filter(|(id, _)| !reuse.leaves_out(id));
     let adopted = adopt(input, &mut view, parts, present.map(|(_, it)| &**it), &absent);
 
@@ -121,9 +122,9 @@ fn run_stages(
     }
     (lessons.claims, plan.services) =
         (BTreeMap::from_iter(claims).into(), BTreeMap::from_iter(reports));
-    let namers = count_namers(input, services);
-    lessons.settled = find_settled(input, (&assigned, &pools, &diff), (&plan, &lessons), &namers);
-    if !reuse.is_borne_out(&lessons.settled, &namers) {
+    let claimants = count_claimants(input, services);
+    lessons.settled = find_settled(input, (services, &pools, &diff), (&plan, &lessons), &claimants);
+    if !reuse.is_borne_out(&lessons.settled, &claimants) {
         return run_stages(paused, &SettledServices::new(), settings, cluster, observed, memory);
     }
     reuse.complete(input, &mut plan, &mut lessons);

@@ -8,12 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use azure::ResourceId;
 use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, View};
 
 use crate::adopt::PartsByService;
-use crate::assign::{Assigned, Assignment, TargetAddress};
+use crate::assign::{Assignment, TargetAddress};
 use crate::diff::Diff;
 use crate::input::Input;
 use crate::names;
@@ -36,13 +35,13 @@ impl<'a> Reuse<'a> {
         input: Input<'a>,
         view: &View<'a>,
         parts: &PartsByService<'a>,
-        settled: &'a SettledServices,
+        settled: impl Iterator<Item = (&'a ServiceId, &'a Arc<Settled>)>,
     ) -> Self {
         let mut reuse = Self::default();
         let written: HashSet<_> =
             input.observed.pending.values().flat_map(|effect| &effect.services).collect();
         // An item that cannot be read may be any Service's.
-        for (id, before) in settled.iter().filter(|_| view.unreadable().is_empty()) {
+        for (id, before) in settled.filter(|_| view.unreadable().is_empty()) {
             let service = input.cluster.services.get(id).filter(|_| !written.contains(id));
             let now = service.and_then(|it| own_inputs(input, it, parts.get(id)?));
             if now.as_ref() != Some(&before.inputs) {
@@ -62,11 +61,11 @@ impl<'a> Reuse<'a> {
     }
 
     /// Whether the plan of the other Services is what it would have been with these in it.
-    pub fn is_borne_out(&self, settled: &SettledServices, namers: &Namers) -> bool {
+    pub fn is_borne_out(&self, settled: &SettledServices, claimants: &Claimants) -> bool {
         let mut addresses = self.left_out.values().flat_map(|it| &it.inputs.entries);
         self.left_out.is_empty()
             || (self.witnesses.iter().all(|(id, before)| settled.get(*id) == Some(before))
-                && addresses.all(|(address, _)| !namers.contains_key(address)))
+                && addresses.all(|(address, _)| !claimants.contains_key(address)))
     }
 
     /// Adds the reports and claims of the Services that were left out.
@@ -84,7 +83,7 @@ impl<'a> Reuse<'a> {
     }
 }
 
-/// `None` while anything is under way for the Service, or if it has more than one plain place.
+/// `None` while anything is under way for the Service, or if others of its inputs than these may matter.
 fn own_inputs(input: Input<'_>, service: &Arc<Service>, parts: &[Parts<'_>]) -> Option<OwnInputs> {
     let ([parts], network, pending) = (parts, input.network, &input.observed.pending) else {
         return None;
@@ -109,8 +108,10 @@ fn own_inputs(input: Input<'_>, service: &Arc<Service>, parts: &[Parts<'_>]) -> 
             return None;
         }
         let names = group.iter().flat_map(|it| it.rules_at(address)).map(|it| {
-            let is_plain = it.is_ours && it.is_as_written && Form::of(it.resource) == Form::Plain;
-            is_plain.then(|| it.resource.name.clone())
+            // Any other name depends on the rest of the group.
+            let usual = it.is_as_written && !it.resource.name.ends_with('_');
+            (it.is_ours && usual && Form::of(it.resource) == Form::Plain)
+                .then(|| it.resource.name.clone())
         });
         entries.push((address, names.collect::<Option<_>>()?));
     }
@@ -126,10 +127,10 @@ fn own_inputs(input: Input<'_>, service: &Arc<Service>, parts: &[Parts<'_>]) -> 
 }
 
 /// How many of the planned Services have each address, had it, or ask for it.
-pub type Namers = HashMap<IpAddr, usize>;
+pub type Claimants = HashMap<IpAddr, usize>;
 
-pub fn count_namers(input: Input<'_>, services: &[Assignment<'_>]) -> Namers {
-    let mut namers = Namers::default();
+pub fn count_claimants(input: Input<'_>, services: &[Assignment<'_>]) -> Claimants {
+    let mut claimants = Claimants::default();
     for it in services {
         let mut named: BTreeSet<_> = it.claim.all_addresses().collect();
         named.extend(&it.service().reported);
@@ -137,41 +138,46 @@ pub fn count_namers(input: Input<'_>, services: &[Assignment<'_>]) -> Namers {
             named.extend(&desired.additional_addresses);
             named.extend(desired.addresses.values().filter_map(|it| input.pinned_address(it)));
         }
-        named.into_iter().for_each(|address| *namers.entry(address).or_default() += 1);
+        named.into_iter().for_each(|address| *claimants.entry(address).or_default() += 1);
     }
-    namers
+    claimants
 }
 
 /// The planned Services that a later plan may leave out.
 pub fn find_settled<'a>(
     input: Input<'a>,
-    (assigned, pools, diff): (&Assigned<'a>, &Pools<'a>, &Diff),
+    (services, pools, diff): (&[Assignment<'a>], &Pools<'a>, &Diff),
     (plan, lessons): (&Plan, &Lessons),
-    namers: &Namers,
+    claimants: &Claimants,
 ) -> SettledServices {
-    let is_untagged = |id: &ResourceId| lessons.has_tags.contains_key(id);
+    let reads_namespaces = input.config.balancers.iter().any(|it| it.namespace_selector.is_some());
+    if reads_namespaces || diff.has_compact_rules {
+        return SettledServices::new();
+    }
     let settled = |it: &Assignment<'a>| {
         let (id, target, report) = (it.id(), it.target()?, plan.services.get(it.id())?);
         let (desired, claim) = (target.desired(), lessons.claims.get(id)?);
         let is_done = matches!(report.outcome, Outcome::Ready(_))
+            && it.was_ready()
+            && target.is_last_applied(it.service())
             && input.memory.ledger.services.get(id) == Some(claim);
-        let is_plain = claim.resources.len() == 1
+        let has_no_other_inputs = claim.resources.len() == 1
             && claim.addresses.len() == target.addresses.len()
             && claim.node_ports.is_empty()
             && claim.additional_addresses.is_empty()
             && !desired.is_local
             && desired.private_link.is_none()
-            && desired.ip_group == input.config.public_ip_group
-            && !assigned.namespaces.contains(&it.service().namespace);
+            && desired.ip_group == input.config.public_ip_group;
         let pool_if_alone = |TargetAddress { family, frontend, pool, .. }: &TargetAddress<'a>| {
             let is_alone = frontend.name == names::frontend(id, desired, *family)
                 && frontend.observed?.user_besides(id).is_none()
-                && namers.get(&frontend.address?) == Some(&1)
-                && !frontend.ip.as_ref().is_some_and(|ip| is_untagged(&ip.id));
+                && claimants.get(&frontend.address?) == Some(&1)
+                && !diff.edited_addresses.contains(&frontend.address?)
+                && !frontend.ip.as_ref().is_some_and(|ip| lessons.has_tags.contains_key(&ip.id));
             let pool = pools.get(&target.balancer, pool)?;
             (is_alone && pool.fill == Fill::Confirmed).then(|| pool.id.clone())
         };
-        (is_done && is_plain && !diff.has_compact_rules).then_some(())?;
+        (is_done && has_no_other_inputs).then_some(())?;
         let pools = target.addresses.iter().map(pool_if_alone).collect::<Option<_>>()?;
         let settled = Settled {
             inputs: own_inputs(input, input.cluster.services.get(id)?, &it.observed.parts)?,
@@ -180,5 +186,5 @@ pub fn find_settled<'a>(
         };
         Some((id.clone(), settled.into()))
     };
-    assigned.services.iter().filter_map(settled).collect()
+    services.iter().filter_map(settled).collect()
 }

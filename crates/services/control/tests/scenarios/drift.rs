@@ -214,3 +214,17 @@ async fn an_edit_is_applied_to_a_service_that_had_drifted_before_the_takeover() 
         assert_eq!(rig.openings(), ["Allow 192.0.2.0/24 > 198.18.0.4:80"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restriction_that_is_put_back_before_the_status_shows_its_removal_is_no_drift() {
+    let mut rig = serving(Drift::Report, [service("web", &[80], &GUARDED)]).await;
+    let openings = rig.openings();
+    rig.loses_patches = true;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    assert_ne!(rig.openings(), openings);
+    rig.loses_patches = false;
+    rig.apply(service("web", &[80], &GUARDED));
+    rig.settle().await;
+    assert_eq!(rig.openings(), openings);
+}

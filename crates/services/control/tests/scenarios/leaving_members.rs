@@ -1,8 +1,8 @@
 //! With floating IP off, what a Node that is leaving its pool keeps, and what it waits for.
 
 use serde_json::json;
-use sim::Effect;
 use sim::cluster::Cluster;
+use sim::{Effect, Fault};
 
 use crate::rig::*;
 
@@ -54,4 +54,29 @@ async fn a_new_node_that_cannot_be_guarded_holds_up_no_removal() {
 
     rig.sim.clear_faults();
     assert!(rig.run_until(300 * SECOND, |rig| members(rig) == [&*second, &third]).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_stay_on_an_address_that_another_machine_has_though_a_fresh_list_fails() {
+    let mut rig = three_nodes("nodeIP").await;
+    rig.apply(service("web", &[80], &[NO_FLOAT]));
+    rig.settle().await;
+    let (address, openings) = (rig.node_address("pool000002"), rig.openings());
+    // The ledger has the address for a machine that is gone, and the list has it for this one.
+    let record = rig.ledger.get_mut(&format!("node:{address}")).unwrap();
+    *record = record.replace("/virtualMachines/2", "/virtualMachines/9");
+    rig.edit("loadBalancers/kubernetes", "backendAddressPools", |pools| {
+        let members = pools[0]["properties"]["loadBalancerBackendAddresses"].as_array_mut();
+        members.unwrap().retain(|it| it["properties"]["ipAddress"] != address);
+    });
+    rig.remove_node("pool000002");
+    rig.sim.clear_calls();
+    rig.restart().await;
+    let is_list = |call: &sim::Call| call.path.ends_with("/pool/networkInterfaces");
+    assert!(rig.run_until(10 * SECOND, |rig| rig.sim.calls().iter().any(is_list)).await);
+    rig.sim
+        .inject(Fault::new(Effect::reply(403, "AuthorizationFailed")).path("/networkInterfaces"));
+    rig.run_for(20 * SECOND).await;
+    assert!(rig.sim.calls().iter().any(|it| is_list(it) && it.status == 403));
+    assert_eq!(rig.openings(), openings);
 }

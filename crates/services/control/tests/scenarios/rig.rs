@@ -43,6 +43,8 @@ pub struct Rig {
     pub promises: Promises,
     /// Kill and restart the controller right after each batch of writes has left.
     pub is_fragile: bool,
+    /// No patch to a Service lands.
+    pub loses_patches: bool,
     policy: Policy,
     services: BTreeMap<String, Value>,
     nodes: BTreeMap<String, Value>,
@@ -153,6 +155,7 @@ impl Rig {
             settings,
             plan: Plan::default(),
             is_fragile: false,
+            loses_patches: false,
             policy: Policy::default(),
             services: BTreeMap::new(),
             nodes: BTreeMap::new(),
@@ -312,7 +315,7 @@ impl Rig {
                 });
                 service["status"]["conditions"] = conditions.collect();
             }
-            if service != before {
+            if service != before && !self.loses_patches {
                 self.store(service);
                 is_news = true;
             }

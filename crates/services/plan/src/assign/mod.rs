@@ -31,7 +31,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::ip_scope;
-use crate::parse::{Access, AddressSource, Applied, DesiredService, Revision, Service};
+use crate::parse::{Access, AddressSource, Applied, Condition, DesiredService, Revision, Service};
 
 pub struct Assignment<'a> {
     pub observed: &'a ObservedService<'a>,
@@ -120,6 +120,15 @@ impl<'a> Assignment<'a> {
     pub fn was_confirmed(&self) -> bool {
         self.target().is_some() && !self.claim.is_changing
     }
+
+    /// Whether its status also says that it is ready at its target's addresses.
+    pub fn was_ready(&self) -> bool {
+        let service = self.service();
+        let mut addresses = self.target().into_iter().flat_map(Target::held_addresses);
+        self.was_confirmed()
+            && service.condition(Condition::READY).is_none_or(|it| it.is_true)
+            && addresses.all(|it| service.reported.contains(&it))
+    }
 }
 
 /// `paused` has the Services whose drift is left as it is. Older Services come first, and win conflicts.
@@ -153,9 +162,11 @@ pub fn assign<'a>(
             assigner.taken.take(observed, target);
             assigner.placement.count(observed, target);
             target.claim(input, &mut claim);
-            let is_confirmed =
-                observed.is_ahead_of_status() && observed.parts_on(&target.balancer).is_some();
-            claim.is_changing |= !(is_confirmed || target.is_last_applied(observed.service));
+            claim.is_changing |= !if observed.is_status_behind() {
+                observed.is_ahead_of_status() && observed.parts_on(&target.balancer).is_some()
+            } else {
+                target.is_last_applied(observed.service)
+            };
         }
         let notices = std::mem::take(&mut assigner.notices);
         Assignment { observed, intent, blocked, notices, claim }

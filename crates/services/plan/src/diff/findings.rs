@@ -1,6 +1,7 @@
 //! Collects the writes, and what each Service has to wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use azure::model::{State, Tags};
 use azure::{Name, ResourceId, Scope};
@@ -18,6 +19,8 @@ pub struct Diff {
     pub node_notices: BTreeSet<(String, Notice)>,
     /// Whether resources have the users' tags. Those that always had them are left out.
     pub has_tags: BTreeMap<ResourceId, bool>,
+    /// The addresses whose security entries are to change, whether or not a Service waits for that.
+    pub edited_addresses: BTreeSet<IpAddr>,
     /// The security rules are to be compact, so each depends on all Services.
     pub has_compact_rules: bool,
 }

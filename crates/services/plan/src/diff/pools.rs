@@ -214,14 +214,19 @@ impl<'a> Filler<'_, '_, 'a> {
             return wait(format!("taking the NICs out of {}", pool.id.short()));
         }
         let new = pool.members.iter().filter(|(_, it)| matches!(it, Cow::Owned(_)));
-        let new: Vec<_> = new.filter(|_| pool.takes_members).map(|(address, _)| *address).collect();
-        // Nodes that wait for their deny entries hold up no removal, except that of the last member.
-        let are_held = !new.is_empty() && !self.is_guarded()(&new);
-        let new = if are_held { Vec::new() } else { new };
+        let mut new: Vec<_> =
+            new.filter(|_| pool.takes_members).map(|(address, _)| *address).collect();
+        if !new.is_empty() && !self.is_guarded()(&new) {
+            // Nodes that wait for their deny entries hold up a removal only if no other Node stays.
+            let wanted = pool.nodes.iter().flatten().filter_map(|it| it.address(pool.family));
+            if wanted.count() <= new.len() {
+                return wait("restricting the Nodes before they take traffic");
+            }
+            new.clear();
+        }
         let members =
             pool.members.iter().filter(|(_, it)| !new.is_empty() || matches!(it, Cow::Borrowed(_)));
-        let count = members.clone().count();
-        if (new.is_empty() && count == pool.listed.len()) || (are_held && count == 0) {
+        if new.is_empty() && members.clone().count() == pool.listed.len() {
             return Ok(());
         }
         let Some(vnet) = &config.vnet else {

@@ -60,6 +60,7 @@ pub fn diff<'a>(
             changed.entry(*service).or_default();
         }
     }
+    differ.diff.edited_addresses.clone_from(&touched);
     for (service, notice) in &rendered.legacy.notices {
         differ.diff.findings[*service].notices.push(notice.clone());
     }

@@ -122,9 +122,16 @@ impl NodeAddresses {
             if is_listed && are_pools_known {
                 let directory =
                     directory.get_or_insert_with(|| Directory::read(view, std::iter::empty()));
-                match is_reused(view, directory, *address, machine.as_ref()) {
-                    // Its entries may be another cluster's by now.
-                    Ok(true) => return false,
+                match directory.machine_at(*address) {
+                    // Another machine has the address, and its entries may be another cluster's. But an
+                    // old list may show the machine before ours, so the record goes only after a fresh one.
+                    Ok(Some(other)) if machine.as_ref().is_some_and(|it| it != other) => {
+                        match view.confirm(&nics_of(other), &address.to_string()) {
+                            Ok(()) => return false,
+                            waiting @ Err(Blocked::Wait(_)) => self.is_whole = waiting,
+                            Err(Blocked::Refuse(_)) => {}
+                        }
+                    }
                     Err(waiting @ Blocked::Wait(_)) => self.is_whole = Err(waiting),
                     _ if may_hide => self.raise([address], Standing::Leaving),
                     _ => self.raise([address], Standing::Departed),
@@ -135,15 +142,6 @@ impl NodeAddresses {
     }
 }
 
-/// Whether another machine than the `recorded` one has the address. An old list may show the one before it.
-fn is_reused(
-    view: &mut View<'_>,
-    directory: &Directory,
-    address: IpAddr,
-    recorded: Option<&ResourceId>,
-) -> Step<bool> {
-    let other = directory.machine_at(address)?.filter(|it| recorded.is_some_and(|was| was != *it));
-    let Some(other) = other else { return Ok(false) };
-    let nics = other.parent().map_or(Scope::Interfaces(other.group()), Scope::InstanceInterfaces);
-    view.confirm(&nics, &address.to_string()).map(|()| true)
+fn nics_of(machine: &ResourceId) -> Scope {
+    machine.parent().map_or_else(|| Scope::Interfaces(machine.group()), Scope::InstanceInterfaces)
 }

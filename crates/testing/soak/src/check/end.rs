@@ -35,7 +35,8 @@ impl Checker {
         let coming = entries(&Network::of(azure));
         let all = coming.iter().chain(&self.now.entries);
         self.untracked.entries.extend(all.map(|it| (it.destination, it.port)));
-        self.services.values_mut().for_each(Record::lose_ledger);
+        let lasting = &coming & &self.now.entries;
+        self.services.values_mut().for_each(|it| it.lose_ledger(&lasting));
         self.untracked.parts.extend(Part::all(azure, &BTreeSet::new()).into_iter().map(|it| it.id));
     }
 

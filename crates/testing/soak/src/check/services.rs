@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::flows::is_at_port;
-use super::picture::{Entry, Owner};
+use super::picture::{Effect, Entry, Owner};
 use super::terms::Terms;
 use super::{Checker, Promise};
 use crate::api::uid;
@@ -75,8 +75,12 @@ impl Record {
 
     /// Without the ledger, an edit that is half done looks like one that upstream has applied. And
     /// whom upstream admitted on the Nodes shows only in entries, which go with a pool's last Node.
-    pub fn lose_ledger(&mut self) {
-        if self.had_empty_pool {
+    pub fn lose_ledger(&mut self, lasting: &BTreeSet<Entry>) {
+        let shows = |terms: Terms| {
+            let mut allowing = lasting.iter().filter(|it| matches!(it.effect, Effect::Admits(_)));
+            allowing.any(|entry| is_at_port(self, &terms, entry))
+        };
+        if self.had_empty_pool && !self.applied.is_some_and(shows) {
             self.forget_upstreams_settings();
         }
         if self.settled.is_none() {
