@@ -28,6 +28,8 @@ struct Loop {
     services: BTreeMap<ServiceId, Arc<Value>>,
     node_names: BTreeMap<String, String>,
     outcomes: BTreeMap<ServiceId, Outcome>,
+    /// When each orphan was first reported.
+    orphans: BTreeMap<azure::ResourceId, Instant>,
 }
 
 pub async fn run(world: &World, arm: arm::Client) {
@@ -49,6 +51,7 @@ pub async fn run(world: &World, arm: arm::Client) {
         services: BTreeMap::new(),
         node_names: BTreeMap::new(),
         outcomes: BTreeMap::new(),
+        orphans: BTreeMap::new(),
     };
     if world.state().leases.interlude().is_some() {
         it.reconciler.set_lacks_ledger(true);
@@ -148,8 +151,15 @@ impl Loop {
         let awaits_a_read = awaits_a_read || plan.reads.scopes.iter().any(is_unread);
         unfinished = unfinished.or(awaits_a_read.then(|| "a read".into()));
         state.set_unfinished("the brake", (plan.held_members() > 0).then(|| "it holds".into()));
-        for orphan in plan.orphans.iter().filter(|it| state.checker.reported_orphan(it.id.name())) {
-            unfinished = Some(format!("the orphan {orphan}"));
+        self.orphans.retain(|id, _| plan.orphans.iter().any(|it| it.id == *id));
+        for orphan in &plan.orphans {
+            let since = self.orphans.entry(orphan.id.clone()).or_insert_with(Instant::now);
+            // One that may stay may also go, with the first plan after its grace period.
+            let policy = self.reconciler.policy();
+            let may_yet_go = since.elapsed() <= policy.orphan_grace.unwrap() + policy.drift_period;
+            if state.checker.reported_orphan(orphan.id.name()) || may_yet_go {
+                unfinished = Some(format!("the orphan {orphan}"));
+            }
         }
         let mut has_patched = false;
         for (id, seen) in &self.services {
