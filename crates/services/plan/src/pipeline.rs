@@ -113,8 +113,15 @@ fn run_stages(
     for (position, finding) in take(&mut diff.findings).into_iter().enumerate() {
         let (service, progress) = (&services[position], &progress[position]);
         let unfinished = unfinished(&view, service, progress, &finding);
-        let admitted = rendered.security_group.as_ref().and_then(|it| it.admitted.get(&position));
-        let claim = next_claim(input, service, &pools, &finding, admitted, unfinished.is_none());
+        let group = rendered.security_group.as_ref();
+        let admitted = group.and_then(|it| it.admitted.get(&position));
+        let mut claim =
+            next_claim(input, service, &pools, &finding, admitted, unfinished.is_none());
+        // What we take from a Service ourselves must not pass for drift later.
+        let is_narrowed = finding.is_written && matches!(service.intent, Intent::Keep);
+        if is_narrowed || group.is_some_and(|it| it.losing_last_node.contains(&position)) {
+            claim.iter_mut().for_each(|claim| claim.is_changing = true);
+        }
         claims.extend(claim.map(|claim| (service.id().clone(), claim.into())));
         if !service.observed.is_absent {
             reports.push((service.id().clone(), report(service, unfinished, finding)));

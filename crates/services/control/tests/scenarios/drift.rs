@@ -7,17 +7,17 @@ use sim::cluster::{Cluster, network_id};
 
 use crate::rig::*;
 
-const GROUP: &str = "networkSecurityGroups/nsg";
-const BALANCER: &str = "loadBalancers/kubernetes";
+pub const GROUP: &str = "networkSecurityGroups/nsg";
+pub const BALANCER: &str = "loadBalancers/kubernetes";
 const PERIOD: u32 = 60;
 
-fn policy(drift: Drift) -> Policy {
+pub fn policy(drift: Drift) -> Policy {
     let mut policy = Policy::default();
     policy.drift = drift;
     policy
 }
 
-async fn serving(drift: Drift, services: impl IntoIterator<Item = Value>) -> Rig {
+pub async fn serving(drift: Drift, services: impl IntoIterator<Item = Value>) -> Rig {
     let mut rig = Rig::new().await;
     rig.set_policy(policy(drift)).await;
     services.into_iter().for_each(|service| rig.apply(service));

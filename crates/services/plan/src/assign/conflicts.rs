@@ -88,7 +88,8 @@ impl<'a> Taken<'a> {
         })
     }
 
-    /// Where a Service opens a port without a rule of its own, it must not be one that another has restricted.
+    /// Where a Service opens a port without a rule of its own, it must neither widen nor narrow who
+    /// reaches another Service there.
     fn check_ports_without_rules(
         &self,
         service: &ObservedService<'a>,
@@ -101,18 +102,29 @@ impl<'a> Taken<'a> {
         for (address, is_additional) in additional.chain(own) {
             let mut ports = desired.frontend_ports();
             ports.retain(|(_, port)| is_additional || desired.ports_without_rule.contains(port));
-            let is_undercut = |other: &&&ObservedService<'_>| {
-                let theirs = other.service.asked();
-                other.id() != service.id()
-                    && theirs.access.is_restricted
-                    && theirs.access != desired.access
-                    && !theirs.frontend_ports().is_disjoint(&ports)
+            let clash = |other: &ObservedService<'_>| {
+                let all = other.service.versions();
+                let mut there = all.filter(|it| !it.frontend_ports().is_disjoint(&ports));
+                let known = there.find_map(|it| match &it.access {
+                    it if it.is_restricted && *it != desired.access => Some("restricts that port"),
+                    it if desired.access.denies_others && !it.needs_rules() => {
+                        Some("admits others on that port")
+                    }
+                    _ => None,
+                });
+                // A refused Service without a record goes on with settings that only Azure shows.
+                let is_unknown = other.service.problem.is_some()
+                    && other.service.applied.is_none()
+                    && other.rules().any(|(rule, _)| ports.contains(&frontend_port(rule)));
+                known.or(is_unknown.then_some("may restrict that port"))
             };
-            if let Some(other) = self.users.get(&address).into_iter().flatten().find(is_undercut) {
+            let others = self.users.get(&address).into_iter().flatten();
+            let mut others = others.filter(|it| it.id() != service.id());
+            if let Some((other, clash)) = others.find_map(|it| Some((it, clash(it)?))) {
                 let field = if is_additional { ADDITIONAL_IPS.key() } else { "spec.ports".into() };
                 let other = &other.service.key;
                 return refuse(format!(
-                    "{field}: {address} is the address of Service {other}, which restricts that port"
+                    "{field}: {address} is the address of Service {other}, which {clash}"
                 ));
             }
         }
@@ -159,6 +171,18 @@ impl<'a> Taken<'a> {
                     .map(frontend_port)
                     .map(|(protocol, port)| (address, protocol, port));
                 self.ports.extend(ports.map(|port| (port, service.service)));
+            }
+        }
+    }
+
+    /// A Service that is left as it is keeps the DNS labels that it has.
+    pub fn keep(&mut self, service: &ObservedService<'a>) {
+        let ips = service.frontends().filter_map(|it| self.input.network.ips.get(it.ip()?));
+        for ip in ips {
+            let shown = ip.resource.properties.dns.as_ref().and_then(|dns| dns.label.as_ref());
+            let mut labels = service.service.versions().filter_map(|it| it.dns_label.as_ref());
+            if let Some(label) = labels.find(|it| it.as_ref() == shown) {
+                self.dns_labels.entry(ip.id().clone()).or_insert((service.service, label));
             }
         }
     }

@@ -167,6 +167,8 @@ pub fn assign<'a>(
             } else {
                 target.is_last_applied(observed.service)
             };
+        } else if !observed.service.is_leaving {
+            assigner.taken.keep(observed);
         }
         let notices = std::mem::take(&mut assigner.notices);
         Assignment { observed, intent, blocked, notices, claim }

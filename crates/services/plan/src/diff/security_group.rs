@@ -33,7 +33,7 @@ pub fn diff<'a>(
 ) {
     let form = form_for(group, rendered);
     differ.diff.has_compact_rules = form == Form::Compact;
-    let mut wanted = by_name(group, &rendered.entries, form);
+    let mut wanted = by_name(group, rendered, form);
     let mut changed: Changed = rendered.lacking.clone();
     let (mut edits, mut touched) = (BTreeMap::new(), BTreeSet::new());
     for (rule, untouched) in
@@ -148,11 +148,12 @@ fn form_for(group: &ObservedGroup<'_>, rendered: &RenderedGroup<'_>) -> Form {
 /// The rules that have these entries.
 fn by_name(
     group: &ObservedGroup<'_>,
-    entries: &Entries,
+    RenderedGroup { entries, left_edited, .. }: &RenderedGroup<'_>,
     form: Form,
 ) -> BTreeMap<Name, (Shape, BTreeSet<IpAddr>)> {
-    let users: HashMap<_, _> =
-        group.rules.iter().filter(|it| !it.is_ours).map(|it| (&it.resource.name, it)).collect();
+    let users =
+        group.rules.iter().filter(|it| !it.is_ours || left_edited.contains(&it.resource.name));
+    let users: HashMap<_, _> = users.map(|it| (&it.resource.name, it)).collect();
     let name = |(shape, mut addresses): (Shape, BTreeSet<IpAddr>)| {
         let mut name = shape.name(form);
         // What a rule that has become the user's lacks goes in one beside it.

@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use azure::model::State;
+use azure::Name;
+use azure::model::{Rule, State};
 use foldhash::HashSet;
 use reconcile::{Blocked, Family};
 
@@ -18,7 +19,7 @@ use crate::adopt::{backend_port, destination};
 use crate::advance::{Keeps, Progress};
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
-use crate::observe::{ObservedGroup, ObservedRule, admits_more_than};
+use crate::observe::{ObservedFrontend, ObservedGroup, ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Protocol};
 use crate::pools::{Fill, Pools, Standing};
 use crate::security_rule::{Form, Shape, Verdict};
@@ -31,6 +32,10 @@ pub struct RenderedGroup<'a> {
     pub lacking: BTreeMap<usize, bool>,
     /// What each Service that has no settings to go by admits on the Nodes, for its claim.
     pub admitted: BTreeMap<usize, Access>,
+    /// The Services whose only entries on the Nodes are on machines that have left.
+    pub losing_last_node: BTreeSet<usize>,
+    /// The rules that a paused Service leaves as someone has edited them, so that their names are taken.
+    pub left_edited: BTreeSet<&'a Name>,
     pub legacy: LegacyChanges<'a>,
     pub ownership: Ownership<'a>,
 }
@@ -82,6 +87,8 @@ pub fn render<'a>(
             untouched: Vec::new(),
             lacking: BTreeMap::new(),
             admitted: BTreeMap::new(),
+            losing_last_node: BTreeSet::new(),
+            left_edited: BTreeSet::new(),
             legacy: legacy_rules::render(input, group, services, progress),
             ownership: Ownership::new(input, services, &pools.addresses),
         },
@@ -95,6 +102,9 @@ pub fn render<'a>(
     for service in 0..services.len() {
         it.guard_old_rules(service);
         it.reopen_nodes(service);
+        if it.loses_last_node(&services[service]) {
+            it.rendered.losing_last_node.insert(service);
+        }
     }
     it.rendered
 }
@@ -371,7 +381,7 @@ impl<'a> Renderer<'a> {
     fn keep_for(
         &mut self,
         service: usize,
-        rule: &ObservedRule<'_>,
+        rule: &ObservedRule<'a>,
         ports: &Ports,
         mut addresses: Vec<IpAddr>,
     ) -> Vec<IpAddr> {
@@ -381,10 +391,15 @@ impl<'a> Renderer<'a> {
             return addresses;
         };
         let is_too_wide = say > Say::Frozen && admits_more_than(rule.resource, present, family);
-        let shapes = match rule.shape.as_ref().filter(|_| rule.is_as_written) {
+        let narrowed = || {
+            let admitted = Access::of_rule(rule.resource.properties.all_sources());
+            Shape::allowing(&admitted.narrowed_by(present), family, ports)
+        };
+        let stays_edited = !rule.is_as_written && !is_too_wide;
+        let shapes = match &rule.shape {
             _ if is_too_wide && say < Say::Full => Vec::new(),
             // Only its name tells what a rule admitted before someone edited it.
-            None if is_too_wide => {
+            _ if is_too_wide && !rule.is_as_written => {
                 let listed = rule.ports().into_iter().flatten().collect();
                 let is_its = |access: &&Access| {
                     let shapes = Shape::allowing(access, family, &listed);
@@ -395,28 +410,30 @@ impl<'a> Renderer<'a> {
                     Shape::allowing(&it.narrowed_by(present), family, ports)
                 })
             }
-            Some(_) if is_too_wide => {
-                let admitted = Access::of_rule(rule.resource.properties.all_sources());
-                Shape::allowing(&admitted.narrowed_by(present), family, ports)
-            }
             Some(_) if rule.denies() => Shape::for_ports(&Verdict::Deny, family, ports),
+            Some(_) if is_too_wide || (stays_edited && !rule.is_guard()) => narrowed(),
             Some(shape) => Shape::for_ports(&shape.verdict, family, ports),
-            None => return addresses,
+            None => Vec::new(),
         };
-        // A new Node gets what the others have.
+        // A new Node gets what the others have, but of an edit by hand only what the Service admits.
         let is_on_nodes =
             addresses.iter().any(|it| self.pools.addresses.is_at_least(*it, Standing::Backend));
         let may_open = !it.service().is_leaving
             && !it.observed.is_absent
             && self.input.admit(it.id(), self.group.id()).is_ok();
+        let untouched = if stays_edited { std::mem::take(&mut addresses) } else { Vec::new() };
+        if stays_edited && is_on_nodes && say == Say::Frozen {
+            self.rendered.left_edited.insert(&rule.resource.name);
+        }
         if is_on_nodes
             && (may_open || shapes.iter().all(Shape::is_guard))
             && !ports.is_disjoint(&it.claim.node_ports)
         {
-            addresses.extend(self.nodes_behind(it));
+            let behind = self.nodes_behind(it).into_iter();
+            addresses.extend(behind.filter(|it| !(stays_edited && rule.addresses.contains(it))));
         }
         shapes.iter().for_each(|shape| self.grant(service, shape, addresses.iter().copied()));
-        Vec::new()
+        untouched
     }
 
     /// A Service that denies other sources does so also where its old rules still take traffic.
@@ -487,7 +504,8 @@ impl<'a> Renderer<'a> {
         let admitted = unrecorded::admitted(input, self.group, &self.rendered.ownership, it);
         let Some(admitted) = admitted else { return };
         let nodes = self.nodes_behind(it);
-        let may_open = self.roles[service].0 == Say::Full && input.repairs_drift_of(it.service());
+        let may_open = self.roles[service].0 == Say::Full
+            && (it.claim.is_changing || input.repairs_drift_of(it.service()));
         if let Some(&first) = nodes.first().filter(|_| may_open) {
             let mut ports = unrecorded::node_ports(it);
             let is_open = |port| {
@@ -503,6 +521,21 @@ impl<'a> Renderer<'a> {
             }
         }
         self.rendered.admitted.insert(service, admitted);
+    }
+
+    fn loses_last_node(&self, service: &Assignment<'a>) -> bool {
+        let is_known = |(rule, at): (&Rule, &ObservedFrontend<'_>)| {
+            let pool = self.pools.get(at.balancer, rule.properties.pool_name());
+            pool.is_some_and(|it| it.backends.is_ok())
+        };
+        let ports = unrecorded::node_ports(service);
+        if ports.is_empty() || !service.observed.rules_to_nodes().all(is_known) {
+            return false;
+        }
+        let is_open = |at: &IpAddr| self.group.allow_rules_at(*at, &ports).any(|it| !it.is_guard());
+        let mut listed = self.group.rules.iter().flat_map(|it| &it.addresses);
+        !self.nodes_behind(service).iter().any(is_open)
+            && listed.any(|it| self.rendered.ownership.is_node(*it) && is_open(it))
     }
 
     /// The addresses of the Nodes that the Service's observed rules send traffic to.
