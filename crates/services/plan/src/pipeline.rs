@@ -234,7 +234,7 @@ fn next_claim<'a>(
     service: &Assignment<'a>,
     pools: &Pools<'a>,
     finding: &Finding,
-    admitted: Option<&Access>,
+    admitted: Option<&Option<Access>>,
     is_finished: bool,
 ) -> Option<Claim> {
     let observed = service.observed;
@@ -271,8 +271,10 @@ fn next_claim<'a>(
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
     let is_kept = !matches!(service.intent, Intent::Serve(_) | Intent::Remove);
-    let admitted = admitted.map(|it| (observed.service.present.digest.to_string(), it.clone()));
-    claim.admitted = admitted.or(claim.admitted.filter(|_| is_kept));
+    claim.admitted = match admitted {
+        Some(it) => it.clone().map(|it| (observed.service.present.digest.clone(), it)),
+        None => claim.admitted.filter(|_| is_kept),
+    };
     claim.resources.extend(finding.resources.iter().cloned());
     Some(claim)
 }

@@ -35,3 +35,18 @@ async fn a_denial_on_an_additional_address_shuts_out_no_neighbours_clients() {
     rig.assert_refused("strict", "admits others on that port");
     assert_eq!(denied(&rig), Vec::<String>::new());
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_services_that_name_each_other_can_both_change_their_sources() {
+    let mut rig = Rig::new().await;
+    ["a", "b"].iter().for_each(|name| rig.apply(service(name, &[80], &[])));
+    rig.settle().await;
+    let others = [("a", rig.address("b")), ("b", rig.address("a"))];
+    for ranges in ["192.0.2.0/24", "198.51.100.0/24"] {
+        for (name, other) in &others {
+            rig.apply(service(name, &[80], &[(RANGES, ranges), (ADDITIONAL, other)]));
+        }
+        rig.settle().await;
+        assert!(rig.is_ready("a") && rig.is_ready("b"), "{:#?}", rig.summary());
+    }
+}

@@ -105,3 +105,31 @@ async fn a_paused_service_keeps_its_dns_label_on_the_users_ip() {
     let label = &rig.get("publicIPAddresses/mine")["properties"]["dnsSettings"]["domainNameLabel"];
     assert_eq!(label, "first");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_node_does_not_turn_repair_on_for_a_refused_service() {
+    let (mut rig, late) = on_one_of_two_nodes().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, OFFICE, BAD]));
+    rig.settle().await;
+    rig.set_node(late);
+    rig.run_for(30 * SECOND).await;
+    assert_eq!(rig.openings().len(), 2);
+    rig.edit(GROUP, "securityRules", Vec::clear);
+    rig.run_for(120 * SECOND).await;
+    assert_eq!(rig.openings(), Vec::<String>::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_is_refused_a_dns_label_does_not_take_it_from_its_holder() {
+    let mut rig = serving(Drift::Report, [service("older", &[443], &[])]).await;
+    let label = ("azure-dns-label-name", "taken");
+    rig.apply(service("holder", &[80], &[label]));
+    rig.settle().await;
+    let address = rig.address("holder");
+    for annotations in [&[(IPV4, &*address)][..], &[(IPV4, &address), label]] {
+        rig.apply(service("older", &[443], annotations));
+        rig.settle().await;
+    }
+    rig.assert_refused("older", "Service default/holder holds");
+    assert!(rig.is_ready("holder"), "{:#?}", rig.summary());
+}

@@ -104,8 +104,10 @@ impl<'a> Taken<'a> {
             ports.retain(|(_, port)| is_additional || desired.ports_without_rule.contains(port));
             let clash = |other: &ObservedService<'_>| {
                 let all = other.service.versions();
-                let mut there = all.filter(|it| !it.frontend_ports().is_disjoint(&ports));
-                let known = there.find_map(|it| match &it.access {
+                let there = all.filter(|it| !it.frontend_ports().is_disjoint(&ports));
+                // Valid settings for the port replace the last applied ones, or two edits would wait for each other.
+                let in_force = if other.service.problem.is_some() { usize::MAX } else { 1 };
+                let known = there.take(in_force).find_map(|it| match &it.access {
                     it if it.is_restricted && *it != desired.access => Some("restricts that port"),
                     it if desired.access.denies_others && !it.needs_rules() => {
                         Some("admits others on that port")
@@ -178,7 +180,8 @@ impl<'a> Taken<'a> {
     /// A Service that is left as it is keeps the DNS labels that it has.
     pub fn keep(&mut self, service: &ObservedService<'a>) {
         let ips = service.frontends().filter_map(|it| self.input.network.ips.get(it.ip()?));
-        for ip in ips {
+        // A managed IP has a tag for that.
+        for ip in ips.filter(|ip| !ip.is_managed()) {
             let shown = ip.resource.properties.dns.as_ref().and_then(|dns| dns.label.as_ref());
             let mut labels = service.service.versions().filter_map(|it| it.dns_label.as_ref());
             if let Some(label) = labels.find(|it| it.as_ref() == shown) {

@@ -100,7 +100,7 @@ impl<'a> ObservedGroup<'a> {
     }
 
     /// The allow rules of ours for one of these ports of the address.
-    pub fn allow_rules_at(
+    fn allow_rules_at(
         &self,
         address: IpAddr,
         ports: &Ports,
@@ -151,6 +151,11 @@ impl<'a> ObservedRule<'a> {
 
     pub fn is_guard(&self) -> bool {
         self.denies() || self.shape.as_ref().is_some_and(Shape::is_guard)
+    }
+
+    /// Whether it is ours, and admits clients to one of these ports.
+    pub fn opens(&self, ports: &Ports) -> bool {
+        self.is_ours && !self.is_guard() && self.concerns(ports)
     }
 
     pub fn denies_all(&self) -> bool {

@@ -31,7 +31,7 @@ pub struct RenderedGroup<'a> {
     /// The Services that lack an entry, each with whether that can be drift. A new Node is none.
     pub lacking: BTreeMap<usize, bool>,
     /// What each Service that has no settings to go by admits on the Nodes, for its claim.
-    pub admitted: BTreeMap<usize, Access>,
+    pub admitted: BTreeMap<usize, Option<Access>>,
     /// The Services whose only entries on the Nodes are on machines that have left.
     pub losing_last_node: BTreeSet<usize>,
     /// The rules that a paused Service leaves as someone has edited them, so that their names are taken.
@@ -101,10 +101,10 @@ pub fn render<'a>(
     }
     for service in 0..services.len() {
         it.guard_old_rules(service);
-        it.reopen_nodes(service);
         if it.loses_last_node(&services[service]) {
             it.rendered.losing_last_node.insert(service);
         }
+        it.reopen_nodes(service);
     }
     it.rendered
 }
@@ -429,8 +429,13 @@ impl<'a> Renderer<'a> {
             && (may_open || shapes.iter().all(Shape::is_guard))
             && !ports.is_disjoint(&it.claim.node_ports)
         {
+            let is_edited_twin = |it: &ObservedRule<'_>| {
+                !it.is_as_written
+                    && (it.denies(), it.is_guard()) == (rule.denies(), rule.is_guard())
+                    && it.concerns(ports)
+            };
             let behind = self.nodes_behind(it).into_iter();
-            addresses.extend(behind.filter(|it| !(stays_edited && rule.addresses.contains(it))));
+            addresses.extend(behind.filter(|it| !self.group.rules_at(*it).any(is_edited_twin)));
         }
         shapes.iter().for_each(|shape| self.grant(service, shape, addresses.iter().copied()));
         untouched
@@ -503,24 +508,26 @@ impl<'a> Renderer<'a> {
         let (input, it) = (self.input, &self.services[service]);
         let admitted = unrecorded::admitted(input, self.group, &self.rendered.ownership, it);
         let Some(admitted) = admitted else { return };
-        let nodes = self.nodes_behind(it);
-        let may_open = self.roles[service].0 == Say::Full
-            && (it.claim.is_changing || input.repairs_drift_of(it.service()));
-        if let Some(&first) = nodes.first().filter(|_| may_open) {
-            let mut ports = unrecorded::node_ports(it);
-            let is_open = |port| {
-                let ports = [port].into();
-                nodes
-                    .iter()
-                    .any(|it| self.group.allow_rules_at(*it, &ports).any(|it| !it.is_guard()))
-            };
-            ports.retain(|it| !is_open(*it) && self.keeper(first, *it, false) == Some(service));
+        let (nodes, mut ports) = (self.nodes_behind(it), unrecorded::node_ports(it));
+        ports.retain(|port| {
+            let port = [*port].into();
+            !nodes.iter().any(|it| self.group.rules_at(*it).any(|rule| rule.opens(&port)))
+        });
+        // Where drift is left, the claim keeps the sources only from one Node's end to the next one's entries.
+        let is_between_nodes = self.rendered.losing_last_node.contains(&service)
+            || (it.claim.admitted.is_some() && !ports.is_empty());
+        if !(is_between_nodes || input.repairs_drift_of(it.service())) {
+            self.rendered.admitted.insert(service, None);
+            return;
+        }
+        if let Some(&first) = nodes.first().filter(|_| self.roles[service].0 == Say::Full) {
+            ports.retain(|it| self.keeper(first, *it, false) == Some(service));
             for shape in Family::BOTH.iter().flat_map(|it| Shape::allowing(&admitted, *it, &ports))
             {
                 self.grant(service, &shape, nodes.iter().copied());
             }
         }
-        self.rendered.admitted.insert(service, admitted);
+        self.rendered.admitted.insert(service, Some(admitted));
     }
 
     fn loses_last_node(&self, service: &Assignment<'a>) -> bool {
@@ -532,10 +539,10 @@ impl<'a> Renderer<'a> {
         if ports.is_empty() || !service.observed.rules_to_nodes().all(is_known) {
             return false;
         }
-        let is_open = |at: &IpAddr| self.group.allow_rules_at(*at, &ports).any(|it| !it.is_guard());
-        let mut listed = self.group.rules.iter().flat_map(|it| &it.addresses);
-        !self.nodes_behind(service).iter().any(is_open)
-            && listed.any(|it| self.rendered.ownership.is_node(*it) && is_open(it))
+        let rules = self.group.rules.iter().filter(|it| it.opens(&ports));
+        let rules: Vec<_> = rules.map(|it| &it.addresses).collect();
+        rules.iter().copied().flatten().any(|it| self.rendered.ownership.is_node(*it))
+            && !self.nodes_behind(service).iter().any(|at| rules.iter().any(|it| it.contains(at)))
     }
 
     /// The addresses of the Nodes that the Service's observed rules send traffic to.

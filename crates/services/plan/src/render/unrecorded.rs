@@ -26,15 +26,12 @@ pub fn admitted<'a>(
     if !(matches!(service.intent, Intent::Keep) && service.is_refused() && needs_rules) {
         return None;
     }
-    let opens_nodes = |rule: &&ObservedRule<'_>| {
-        rule.is_ours
-            && rule.is_as_written
-            && !rule.is_guard()
-            && rule.addresses.iter().any(|it| ownership.is_node(*it))
+    let is_on_nodes = |rule: &&ObservedRule<'_>| {
+        rule.is_as_written && rule.addresses.iter().any(|it| ownership.is_node(*it))
     };
     let ports = node_ports(service);
     let rules: Vec<_> =
-        group.rules.iter().filter(|it| it.concerns(&ports)).filter(opens_nodes).collect();
+        group.rules.iter().filter(|it| it.opens(&ports)).filter(is_on_nodes).collect();
     let at_port = |port| {
         let rules = rules.iter().filter(|it| it.concerns(&[port].into()));
         Access::of_rule(rules.flat_map(|it| it.resource.properties.all_sources()))
