@@ -99,7 +99,7 @@ impl Linter<'_> {
                 Some(link) if ips.contains(&link.id.as_str().to_ascii_lowercase()) => None,
                 Some(link) => self
                     .all::<PublicIp>()
-                    .find(|ip| ip.id == link.id && !is_tagged(ip))
+                    .find(|ip| ip.id == link.id && (!is_tagged(ip) || is_dynamic(ip)))
                     .and_then(|it| it.properties.address()),
                 None => frontend.private_address().filter(|it| !private.contains(&it.to_string())),
             };
@@ -182,6 +182,10 @@ impl Linter<'_> {
 
 fn is_tagged(ip: &PublicIp) -> bool {
     ip.tag("k8s-azure-service").or(ip.tag("service")).is_some_and(|services| services.contains('/'))
+}
+
+fn is_dynamic(ip: &PublicIp) -> bool {
+    ip.properties.allocation.as_ref().is_some_and(|it| it == "Dynamic")
 }
 
 fn is_ours(rule: &SecurityRule) -> bool {

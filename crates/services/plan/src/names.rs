@@ -156,3 +156,10 @@ pub fn public_ip(
         family,
     )
 }
+
+/// The names that the public IP called `usual` may have instead. A Service that began with IPv6 has
+/// used the plain name for that family, and one that began with both has a suffix on it.
+pub fn other_public_ips(usual: &Name, family: Family) -> [String; 2] {
+    let stem = usual.without_suffix(V6_SUFFIX).unwrap_or(usual);
+    [stem.to_owned(), format!("{stem}-{family}")]
+}

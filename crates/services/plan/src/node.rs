@@ -7,7 +7,7 @@ use azure::{Config, Name, ResourceId};
 use k8s_openapi::api::core::v1 as core;
 use reconcile::leaving::{SCALE_DOWN_TAINT, is_leaving};
 use reconcile::provider::{GROUP_LABEL, MANAGED_LABEL};
-use reconcile::{Family, Labels, Provider, Step, SystemUuid, View};
+use reconcile::{Blocked, Family, Labels, Notice, Problem, Provider, Step, SystemUuid, View};
 use smallvec::SmallVec;
 
 const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -133,5 +133,38 @@ impl Node {
 
     pub(crate) fn address(&self, family: Family) -> Option<IpAddr> {
         self.addresses.iter().copied().find(|address| Family::of(*address) == family)
+    }
+}
+
+/// Some Nodes, sorted by whether their machines can be read.
+#[derive(Default)]
+pub struct NodeSets<'a> {
+    /// Each with the name of its scale set or availability set.
+    pub known: Vec<(&'a Node, Option<Name>)>,
+    pub unreadable: Vec<(&'a Node, Problem)>,
+}
+
+impl<'a> NodeSets<'a> {
+    /// A machine that cannot be read holds up no other Node. It fails if none can.
+    pub fn read(view: &mut View<'_>, nodes: impl Iterator<Item = &'a Node>) -> Step<Self> {
+        let mut it = Self::default();
+        for node in nodes {
+            match node.set_name(view) {
+                Ok(set) => it.known.push((node, set)),
+                Err(Blocked::Refuse(problem)) => it.unreadable.push((node, problem)),
+                Err(waiting) => return Err(waiting),
+            }
+        }
+        match it.unreadable.first().filter(|_| it.known.is_empty()) {
+            Some((_, problem)) => Err(Blocked::Refuse(problem.clone())),
+            None => Ok(it),
+        }
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = (String, Notice)> {
+        self.unreadable.iter().map(|(node, problem)| {
+            let message = format!("it joins no load balancer: {problem}");
+            (node.name.clone(), Notice { reason: "FailedToFindLoadBalancerForNode", message })
+        })
     }
 }

@@ -19,6 +19,7 @@ mod drift;
 mod failed_group;
 mod faults;
 mod fuzz_annotations;
+mod handovers;
 mod histories;
 mod isolation;
 mod large_inputs;

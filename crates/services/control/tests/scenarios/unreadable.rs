@@ -3,7 +3,7 @@
 use reconcile::Action;
 use serde_json::{Value, json};
 use sim::Sim;
-use sim::cluster::network_id;
+use sim::cluster::{Cluster, network_id};
 
 use crate::rig::*;
 
@@ -68,5 +68,26 @@ async fn what_is_ours_and_unreadable_is_not_taken_for_absent() {
         rig.sim.edit(&id, |resource| resource["zones"] = Value::Null);
         rig.run_for(200 * SECOND).await;
         rig.assert_leaks_nothing().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_whose_set_is_unknown_keeps_no_other_out_of_its_pool() {
+    let basic = json!({"loadBalancerSku": "basic", "primaryAvailabilitySetName": "one"});
+    let several = json!({
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations": [{"name": "kubernetes", "primaryVMSet": "one"}],
+    });
+    for mut keys in [basic, several] {
+        keys["vmType"] = "standard".into();
+        let cluster = Cluster::new().availability_set("one", 2).availability_set("two", 1);
+        let mut rig = Rig::of(&cluster, keys).await;
+        let provider = rig.node("two-0")["spec"]["providerID"].clone();
+        garble(&rig.sim, provider.as_str().unwrap().trim_start_matches("azure://"));
+        rig.apply(service("web", &[80], &[]));
+        rig.settle().await;
+        assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+        assert_eq!(rig.members("kubernetes", "kubernetes").len(), 2);
+        assert!(rig.plan.node_notices.iter().any(|(node, _)| node == "two-0"));
     }
 }

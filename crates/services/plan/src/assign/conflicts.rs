@@ -182,9 +182,8 @@ impl<'a> Taken<'a> {
         let ips = service.frontends().filter_map(|it| self.input.network.ips.get(it.ip()?));
         // A managed IP has a tag for that.
         for ip in ips.filter(|ip| !ip.is_managed()) {
-            let shown = ip.resource.properties.dns.as_ref().and_then(|dns| dns.label.as_ref());
             let mut labels = service.service.versions().filter_map(|it| it.dns_label.as_ref());
-            if let Some(label) = labels.find(|it| it.as_ref() == shown) {
+            if let Some(label) = labels.find(|it| it.as_ref() == ip.dns_label()) {
                 self.dns_labels.entry(ip.id().clone()).or_insert((service.service, label));
             }
         }
@@ -192,8 +191,12 @@ impl<'a> Taken<'a> {
 
     fn check_dns_label(&self, service: &Service, ip: &TargetIp<'_>) -> Step<()> {
         let Some(label) = ip.dns_label else { return Ok(()) };
-        let tagged =
-            ip.observed.and_then(|ip| DNS_HOLDER.on(ip.resource)).filter(|it| service.key != *it);
+        // A holder that is leaving hands the label over, or the IP would go with it.
+        let is_leaving = |key: &str| {
+            self.services.iter().any(|it| it.service.is_leaving && it.service.key == key)
+        };
+        let tagged = ip.observed.and_then(|ip| DNS_HOLDER.on(ip.resource));
+        let tagged = tagged.filter(|it| service.key != *it && !is_leaving(it));
         let older =
             self.dns_labels.get(&ip.id).filter(|(_, theirs)| *theirs != label || ip.is_managed());
         match tagged.or(older.map(|(older, _)| older.key.as_str())) {

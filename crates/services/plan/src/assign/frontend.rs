@@ -225,7 +225,7 @@ impl<'a> FrontendResolver<'_, 'a> {
         ip.as_ref().and_then(|ip| ip.observed).is_some_and(|ip| {
             let is_being_deleted =
                 self.input.observed.pending.get(ip.id()).is_some_and(|it| it.deletes);
-            ip.is_managed()
+            ip.holds_its_address()
                 && ip.address.is_some()
                 && ip.state() != State::Deleting
                 && !is_being_deleted

@@ -10,7 +10,7 @@ use super::target::Target;
 use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
-use crate::node::Membership;
+use crate::node::{Membership, NodeSets};
 use crate::parse::annotation::{CONFIGURATIONS, MODE};
 use crate::parse::{DesiredService, Mode};
 
@@ -237,6 +237,6 @@ impl<'a> Placement<'a> {
     fn worker_sets(&self, view: &mut View<'a>) -> Step<BTreeSet<Name>> {
         let nodes = self.input.cluster.nodes.values();
         let workers = nodes.filter(|it| !it.control_plane && it.membership != Membership::Leaves);
-        workers.filter_map(|node| node.set_name(view).transpose()).collect()
+        Ok(NodeSets::read(view, workers)?.known.into_iter().filter_map(|(_, set)| set).collect())
     }
 }

@@ -1,15 +1,18 @@
 //! Which public IP a Service gets.
 
+use std::collections::BTreeMap;
+
 use azure::model::PublicIp;
-use azure::{Kind, ResourceId, Scope};
-use reconcile::{Family, Step, View};
+use azure::{Kind, Name, ResourceId, Scope};
+use reconcile::{Family, Step, View, refuse};
 
 use super::target::{TargetIp, has_ip_tags};
 use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
 use crate::observe::ObservedIp;
-use crate::parse::{AddressSource, DesiredService};
+use crate::parse::annotation::IP_TAGS;
+use crate::parse::{AddressSource, DesiredService, Service};
 
 pub fn choose<'a>(
     input: Input<'a>,
@@ -38,7 +41,20 @@ pub fn choose<'a>(
         }
         AddressSource::Any | AddressSource::Prefix(_) => {
             let name = names::public_ip(input.settings, service.id(), desired, prefix, family);
-            group.resource(Kind::PUBLIC_IP, &name)
+            let named = |name: &str| group.resource(Kind::PUBLIC_IP, name);
+            let is_in_family =
+                |id: &ResourceId| ips.get(id).is_some_and(|it| it.family() == family);
+            let usual = named(&name);
+            if is_in_family(&usual) {
+                usual
+            } else {
+                let [plain, suffixed] = names::other_public_ips(&name, family).map(|it| named(&it));
+                match () {
+                    () if is_in_family(&plain) => plain,
+                    () if is_in_family(&suffixed) || ips.get(&usual).is_some() => suffixed,
+                    () => usual,
+                }
+            }
         }
     };
     let observed = ips.get(&id);
@@ -47,9 +63,7 @@ pub fn choose<'a>(
             view.get::<PublicIp>(&scope(), &id)?;
             source.field().map(|_| format!("does not exist in resource group {}", group.name))
         }
-        Some(ip) if Family::of_version(&ip.resource.properties.version) != family => {
-            Some(format!("is not an {family} address"))
-        }
+        Some(ip) if ip.family() != family => Some(format!("is not an {family} address")),
         Some(ip) => ip.outside_holder.map(|holder| format!("is in use by {holder}")),
     };
     if let Some(problem) = problem {
@@ -61,9 +75,41 @@ pub fn choose<'a>(
         None => Some(&desired.new_ip_tags),
         Some(_) => desired.ip_tags.as_ref().filter(|_| input.config.mutate_ip_tags),
     };
-    let dns_label = desired.dns_label.as_ref();
+    if let Some((ip, wanted)) =
+        observed.zip(ip_tags).filter(|(ip, it)| !has_ip_tags(ip.resource, it))
+    {
+        check_ip_tags(input, service.service, ip, wanted)?;
+    }
+    // Only one IP can have a label, so the new one gets it once the old one is gone.
+    let is_on_former_ip = |label: &Name| {
+        ips.tagged_with(&service.service.key).any(|it| {
+            *it.id() != id
+                && (it.family(), it.services.len(), it.dns_label()) == (family, 1, Some(label))
+        })
+    };
+    let dns_label =
+        desired.dns_label.as_ref().filter(|it| !it.as_ref().is_some_and(is_on_former_ip));
     let ip = TargetIp { id, observed, prefix, dns_label, ip_tags, is_complete: false };
     Ok(ip.judged(&service.claim.key, input.config))
+}
+
+/// Services that disagree about the IP tags of the IP that they share would overwrite each other without end.
+fn check_ip_tags(
+    input: Input<'_>,
+    service: &Service,
+    ip: &ObservedIp<'_>,
+    wanted: &BTreeMap<String, String>,
+) -> Step<()> {
+    let mut users = input.cluster.services.values().filter(|it| ip.services.contains(&it.key));
+    let other = users.find(|it| {
+        it.id != service.id
+            && !it.is_leaving
+            && it.asked().ip_tags.as_ref().is_some_and(|it| it != wanted)
+    });
+    other.map_or(Ok(()), |other| {
+        let (key, name) = (IP_TAGS.key(), ip.id().name());
+        refuse(format!("{key}: Service {} asks for other IP tags on public IP {name}", other.key))
+    })
 }
 
 /// The IP that stands in for the Service's own. It has no DNS label, since only one IP can have that.
@@ -79,7 +125,7 @@ pub fn trial<'a>(
     // An earlier trial may have left one on another load balancer, or with other IP tags.
     let suits = |ip: &ObservedIp<'_>| {
         names::is_trial_ip(ip.id().name())
-            && Family::of_version(&ip.resource.properties.version) == family
+            && ip.family() == family
             && has_ip_tags(ip.resource, &desired.new_ip_tags)
             && network.frontend_of(ip.resource).is_none_or(|frontend| frontend.balancer == balancer)
     };

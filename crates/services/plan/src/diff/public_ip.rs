@@ -169,7 +169,7 @@ fn let_go<'a>(
 
 /// A label that Azure refused stays in the Failed IP, and would fail its repair too.
 fn take_back_label(differ: &Differ<'_, '_>, ip: &ObservedIp<'_>, body: &mut Cow<'_, PublicIp>) {
-    let shown = ip.resource.properties.dns.as_ref().and_then(|dns| dns.label.clone());
+    let shown = ip.dns_label().cloned();
     let refused = differ.services.iter().filter(|it| differ.input.admit(it.id(), ip.id()).is_err());
     for service in
         refused.map(|it| it.service()).filter(|it| it.asked().dns_label.as_ref() == Some(&shown))

@@ -25,7 +25,7 @@ pub struct ObservedFrontend<'a> {
     pub is_on_our_balancer: bool,
     /// `None` also if its public IP has not been read.
     pub address: Option<IpAddr>,
-    /// Its public IP is ours, and so keeps the address when the frontend goes.
+    /// Its public IP is ours and static, and so keeps the address when the frontend goes.
     pub has_managed_ip: bool,
     /// The Service that it is named after. Any other frontend is the user's.
     pub namesake: Option<ServiceId>,
@@ -53,7 +53,7 @@ impl<'a> ObservedBalancer<'a> {
                 balancer: &resource.id,
                 is_on_our_balancer: is_ours,
                 address: ip.map_or_else(|| frontend.properties.private_address(), |ip| ip.address),
-                has_managed_ip: ip.is_some_and(|ip| ip.is_managed()),
+                has_managed_ip: ip.is_some_and(|ip| ip.holds_its_address()),
                 namesake: ServiceId::in_name(&frontend.name),
                 rules: Vec::new(),
                 other_user: None,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use azure::model::{PublicIp, State};
 use azure::{Kind, Name, ResourceId, Scope};
 use foldhash::HashMap;
-use reconcile::{ServiceId, View};
+use reconcile::{Family, ServiceId, View};
 
 use crate::tags::{CLUSTER, SERVICES};
 
@@ -92,6 +92,20 @@ impl<'a> ObservedIp<'a> {
     /// Whether it is the cluster's to tag and to delete.
     pub fn is_managed(&self) -> bool {
         !self.services.is_empty()
+    }
+
+    /// Whether its address stays ours without a frontend. Azure frees a dynamic one.
+    pub fn holds_its_address(&self) -> bool {
+        self.is_managed()
+            && self.resource.properties.allocation.as_ref().is_none_or(|it| it != "Dynamic")
+    }
+
+    pub fn dns_label(&self) -> Option<&'a Name> {
+        self.resource.properties.dns.as_ref()?.label.as_ref()
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of_version(&self.resource.properties.version)
     }
 }
 

@@ -10,7 +10,7 @@ use reconcile::{Notice, Step, View};
 
 use crate::input::Input;
 use crate::names;
-use crate::node::Node;
+use crate::node::{Node, NodeSets};
 
 type NodesByBalancer<'a> = BTreeMap<&'a Name, Vec<&'a Node>>;
 
@@ -53,15 +53,16 @@ fn assign<'a>(
     notices: &mut BTreeSet<(String, Notice)>,
 ) -> Step<NodesByBalancer<'a>> {
     let (mut assigned, mut others) = (NodesByBalancer::new(), Vec::new());
-    for node in input.cluster.joining_nodes().filter(|_| !entries.is_empty()) {
-        let set = node.set_name(view)?;
+    let sets = NodeSets::read(view, input.cluster.joining_nodes().filter(|_| !entries.is_empty()))?;
+    for (node, set) in &sets.known {
         match entries.iter().find(|entry| set.as_ref() == Some(&entry.primary_vm_set)) {
             Some(primary) => assigned.entry(&primary.name).or_default().push(node),
-            None => others.push((node, by_selector(entries, node))),
+            None => others.push((*node, by_selector(entries, node))),
         }
     }
-    let present = if others.is_empty() { HashMap::default() } else { present_addresses(input) };
-    others.retain(|(node, candidates)| {
+    let is_done = others.is_empty() && sets.unreadable.is_empty();
+    let present = if is_done { HashMap::default() } else { present_addresses(input) };
+    let mut stays = |node: &'a Node, candidates: &[&'a Name]| {
         let is_in = |name: &&&Name| {
             node.addresses.iter().filter_map(|it| present.get(it)).flatten().any(|it| it == **name)
         };
@@ -69,8 +70,15 @@ fn assign<'a>(
             .iter()
             .find(is_in)
             .map(|name| assigned.entry(name).or_default().push(node))
-            .is_none()
-    });
+            .is_some()
+    };
+    others.retain(|(node, candidates)| !stays(node, candidates));
+    // A Node whose set is unknown stays wherever it is.
+    let all: Vec<_> = entries.iter().map(|entry| &entry.name).collect();
+    for (node, _) in &sets.unreadable {
+        stays(node, &all);
+    }
+    notices.extend(sets.notices());
     for (node, candidates) in others {
         match candidates.into_iter().min_by_key(|name| assigned.get(name).map_or(0, Vec::len)) {
             Some(name) => assigned.entry(name).or_default().push(node),

@@ -28,7 +28,7 @@ use self::roster::Roster;
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
 use crate::names;
-use crate::node::Node;
+use crate::node::{Node, NodeSets};
 use crate::output::KnownMembers;
 use crate::parse::Ports;
 
@@ -77,7 +77,9 @@ pub fn memberships<'a>(
         let stem = names::stem(&pool.balancer);
         pool.nodes = match pool.users.first().and_then(|user| services.get(*user)) {
             Some(owner) if pool.is_local => Ok(with_endpoints(input, &owner.claim.key)),
-            _ if input.config.sku == Sku::Basic => in_machine_set(input, view, &stem),
+            _ if input.config.sku == Sku::Basic => {
+                in_machine_set(input, view, &stem, &mut node_notices)
+            }
             _ if input.config.balancers.is_empty() => Ok(input.cluster.joining_nodes().collect()),
             _ => assignment.nodes_of(&stem),
         };
@@ -183,14 +185,17 @@ fn with_endpoints<'a>(input: Input<'a>, service: &Name) -> Vec<&'a Node> {
 }
 
 /// A Basic load balancer serves one availability set or scale set.
-fn in_machine_set<'a>(input: Input<'a>, view: &mut View<'a>, stem: &Name) -> Step<Vec<&'a Node>> {
+fn in_machine_set<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    stem: &Name,
+    notices: &mut BTreeSet<(String, Notice)>,
+) -> Step<Vec<&'a Node>> {
     let is_default = *stem == names::default_balancer(input.settings);
     let set = if is_default { input.config.primary_vm_set() } else { Some(stem) };
-    let mut nodes = Vec::new();
-    for node in input.cluster.joining_nodes() {
-        if set.is_none() || node.set_name(view)?.as_ref() == set {
-            nodes.push(node);
-        }
-    }
-    Ok(nodes)
+    let Some(set) = set else { return Ok(input.cluster.joining_nodes().collect()) };
+    let sets = NodeSets::read(view, input.cluster.joining_nodes())?;
+    notices.extend(sets.notices());
+    let members = sets.known.into_iter().filter(|(_, it)| it.as_ref() == Some(set));
+    Ok(members.map(|(node, _)| node).collect())
 }
