@@ -92,3 +92,31 @@ async fn services_that_share_an_ip_do_not_fight_over_its_ip_tags() {
     rig.assert_refused("b", "Service default/a asks for other IP tags");
     assert!(rig.is_ready("a"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_keeps_its_ip_and_label_if_the_next_ip_has_anothers_label() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[LABEL]));
+    rig.apply(service("other", &[81], &[(LABEL.0, "blog")]));
+    rig.settle().await;
+    let address = rig.address("web");
+    rig.apply(service("web", &[80], &[LABEL, (IPV4, &rig.address("other"))]));
+    rig.settle().await;
+    rig.assert_refused("web", "Service default/other holds");
+    assert_eq!((rig.address("web"), rig.names("publicIPAddresses").len()), (address, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_with_a_dynamic_address_moves_to_another_basic_load_balancer() {
+    let keys = json!({"loadBalancerSku": "basic", "primaryScaleSetName": "one"});
+    let cluster = Cluster::new().dual_stack().scale_set("one", 1).scale_set("two", 1);
+    let mut rig = Rig::of(&cluster, keys).await;
+    for set in ["one", "two"] {
+        let web = service("web", &[80], &[("azure-load-balancer-mode", set)]);
+        rig.apply(with(web, "spec", "ipFamilies", json!(["IPv4", "IPv6"])));
+        rig.settle().await;
+    }
+    assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+    assert_eq!(rig.names("loadBalancers"), ["two"]);
+    rig.assert_leaks_nothing().await;
+}

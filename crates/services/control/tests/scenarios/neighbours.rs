@@ -9,7 +9,10 @@ const ADDITIONAL: &str = "azure-additional-public-ips";
 #[tokio::test(start_paused = true)]
 async fn a_bad_edit_does_not_let_a_neighbour_open_the_restricted_port() {
     let edits = [service("strict", &[443], &[BAD, GUARDED[0]]), service("strict", &[80], &[BAD])];
-    for (edit, has_record) in edits.iter().flat_map(|it| [(it, true), (it, false)]) {
+    let nowhere = ("azure-load-balancer-internal-subnet", "nowhere");
+    let unplaceable = service("strict", &[80], &[(INTERNAL, "true"), nowhere]);
+    let cases = edits.iter().flat_map(|it| [(it, true), (it, false)]);
+    for (edit, has_record) in cases.chain([(&unplaceable, true)]) {
         let mut rig = Rig::new().await;
         rig.apply(service("strict", &[80], &GUARDED));
         rig.settle().await;

@@ -57,9 +57,7 @@ async fn the_successor_of_the_only_node_is_opened() {
             edit_a_probe(&rig);
         }
         rig.run_for(120 * SECOND).await;
-        assert!(
-            rig.sim.remove(&rig.node("pool000000")["spec"]["providerID"].as_str().unwrap()[8..])
-        );
+        assert!(rig.sim.remove(&rig.machine("pool000000")));
         rig.remove_node("pool000000");
         if !is_at_once {
             rig.run_for(30 * SECOND).await;

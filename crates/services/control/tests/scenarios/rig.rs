@@ -193,6 +193,11 @@ impl Rig {
         self.nodes[name].clone()
     }
 
+    /// The ID of a Node's VM or instance.
+    pub fn machine(&self, node: &str) -> String {
+        self.nodes[node]["spec"]["providerID"].as_str().unwrap().replace("azure://", "")
+    }
+
     pub fn label_node(&mut self, name: &str, labels: Value) {
         self.set_node(with(self.node(name), "metadata", "labels", labels));
     }

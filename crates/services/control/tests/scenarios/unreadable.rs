@@ -82,12 +82,25 @@ async fn a_machine_whose_set_is_unknown_keeps_no_other_out_of_its_pool() {
         keys["vmType"] = "standard".into();
         let cluster = Cluster::new().availability_set("one", 2).availability_set("two", 1);
         let mut rig = Rig::of(&cluster, keys).await;
-        let provider = rig.node("two-0")["spec"]["providerID"].clone();
-        garble(&rig.sim, provider.as_str().unwrap().trim_start_matches("azure://"));
+        garble(&rig.sim, &rig.machine("two-0"));
         rig.apply(service("web", &[80], &[]));
         rig.settle().await;
         assert!(rig.is_ready("web"), "{:#?}", rig.summary());
         assert_eq!(rig.members("kubernetes", "kubernetes").len(), 2);
         assert!(rig.plan.node_notices.iter().any(|(node, _)| node == "two-0"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_whose_set_is_unknown_is_denied_like_the_others() {
+    let keys = json!({"loadBalancerSku": "basic", "primaryAvailabilitySetName": "one", "vmType": "standard"});
+    let mut rig = Rig::of(&Cluster::new().availability_set("one", 2), keys).await;
+    rig.apply(service("first", &[81], &[]));
+    rig.settle().await;
+    garble(&rig.sim, &rig.machine("one-1"));
+    rig.restart().await;
+    rig.apply(service("web", &[80], &[NO_FLOAT, GUARDED[0], GUARDED[1]]));
+    rig.settle().await;
+    assert!(rig.is_ready("web"), "{:#?}", rig.summary());
+    assert_eq!(denied(&rig).len(), 2);
 }

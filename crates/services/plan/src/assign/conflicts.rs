@@ -105,8 +105,14 @@ impl<'a> Taken<'a> {
             let clash = |other: &ObservedService<'_>| {
                 let all = other.service.versions();
                 let there = all.filter(|it| !it.frontend_ports().is_disjoint(&ports));
-                // Valid settings for the port replace the last applied ones, or two edits would wait for each other.
-                let in_force = if other.service.problem.is_some() { usize::MAX } else { 1 };
+                // Valid settings for that address and port replace the last applied ones, or two edits
+                // would wait for each other.
+                let asked = other.service.asked();
+                let is_replaced = other.service.problem.is_none()
+                    && other.service.versions().all(|it| {
+                        (it.is_internal, &it.addresses) == (asked.is_internal, &asked.addresses)
+                    });
+                let in_force = if is_replaced { 1 } else { usize::MAX };
                 let known = there.take(in_force).find_map(|it| match &it.access {
                     it if it.is_restricted && *it != desired.access => Some("restricts that port"),
                     it if desired.access.denies_others && !it.needs_rules() => {

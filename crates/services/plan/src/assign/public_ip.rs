@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use azure::model::PublicIp;
-use azure::{Kind, Name, ResourceId, Scope};
+use azure::{Kind, ResourceId, Scope};
 use reconcile::{Family, Step, View, refuse};
 
 use super::target::{TargetIp, has_ip_tags};
@@ -80,16 +80,19 @@ pub fn choose<'a>(
     {
         check_ip_tags(input, service.service, ip, wanted)?;
     }
-    // Only one IP can have a label, so the new one gets it once the old one is gone.
-    let is_on_former_ip = |label: &Name| {
-        ips.tagged_with(&service.service.key).any(|it| {
-            *it.id() != id
-                && (it.family(), it.services.len(), it.dns_label()) == (family, 1, Some(label))
-        })
+    let dns_label = desired.dns_label.as_ref();
+    let will_free_label = |former: &ObservedIp<'_>| {
+        let frontend = || input.network.frontend_of(former.resource);
+        *former.id() != id
+            && former.dns_label().is_some_and(|it| dns_label.and_then(Option::as_ref) == Some(it))
+            && (former.family(), former.services.len()) == (family, 1)
+            && former.outside_holder.is_none()
+            && frontend().is_none_or(|it| it.user_besides(service.id()).is_none())
     };
-    let dns_label =
-        desired.dns_label.as_ref().filter(|it| !it.as_ref().is_some_and(is_on_former_ip));
-    let ip = TargetIp { id, observed, prefix, dns_label, ip_tags, is_complete: false };
+    let awaits_label =
+        dns_label.is_some() && ips.tagged_with(&service.service.key).any(will_free_label);
+    let ip =
+        TargetIp { id, observed, prefix, dns_label, awaits_label, ip_tags, is_complete: false };
     Ok(ip.judged(&service.claim.key, input.config))
 }
 
@@ -140,6 +143,7 @@ pub fn trial<'a>(
         observed,
         prefix: None,
         dns_label: None,
+        awaits_label: false,
         ip_tags,
         is_complete: false,
     }

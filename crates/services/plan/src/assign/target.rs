@@ -61,6 +61,8 @@ pub struct TargetIp<'a> {
     pub prefix: Option<&'a ResourceId>,
     /// `Some(None)` clears the label; `None` leaves it.
     pub dns_label: Option<&'a Option<Name>>,
+    /// The Service's former IP still has the label, and only one IP can.
+    pub awaits_label: bool,
     /// The IP tags to set, if Azure lets them be set.
     pub ip_tags: Option<&'a BTreeMap<String, String>>,
     /// It exists, and [`TargetIp::complete`] would change nothing.
@@ -101,7 +103,7 @@ impl<'a> Target<'a> {
             it.address
                 .filter(|_| it.is_held)
                 .into_iter()
-                .chain(it.moving_ip.and_then(|ip| ip.address))
+                .chain(it.moving_ip.filter(|ip| ip.holds_its_address()).and_then(|ip| ip.address))
         })
     }
 
@@ -193,7 +195,8 @@ impl TargetIp<'_> {
         if config.sku == Sku::Standard && (ip.sku.is_none() || ip.is_basic()) {
             ip.to_mut().sku = Some(model::Sku::named("Standard"));
         }
-        if let Some(label) = self.dns_label {
+        let dns_label = self.dns_label.filter(|_| !self.awaits_label);
+        if let Some(label) = dns_label {
             set_dns_label(ip, label);
         }
         // The user's own IP is never tagged.
@@ -213,7 +216,7 @@ impl TargetIp<'_> {
             true => listed.to_owned(),
             false => format!("{listed},{key}").trim_start_matches(',').to_owned(),
         };
-        let has_label = self.dns_label.is_some_and(Option::is_some);
+        let has_label = dns_label.is_some_and(Option::is_some);
         let holder = DNS_HOLDER.on(ip).or(has_label.then_some(key)).map(str::to_owned);
         // The in-tree provider's tags are copied to the present keys.
         let markers: [(Marker, _); 3] = [

@@ -31,7 +31,12 @@ pub fn find<'a>(
     it.note(pool.nodes.as_ref().map(drop).map_err(Clone::clone), true);
     let has_nics = !by_address || (pool.is_migrating(input.config) && pool.listed.is_empty());
     if needs_addresses && has_nics {
-        let wanted = pool.nodes.iter().flatten().filter(|_| !by_address && !pool.is_pre_configured);
+        let wanted = pool
+            .nodes
+            .iter()
+            .flatten()
+            .chain(&pool.unplaced)
+            .filter(|_| !by_address && !pool.is_pre_configured);
         it.listed = pool.nics().collect();
         let seen = it.add_nodes(&wanted.map(|node| &*node.name).collect());
         it.add_others(&seen);

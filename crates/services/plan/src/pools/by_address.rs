@@ -64,7 +64,11 @@ fn members<'a>(
         let silent = nodes.iter().copied().filter(|node| node.addresses.is_empty());
         let all = input.cluster.nodes.values().filter(|_| !pool.is_local);
         let as_is = all.clone().filter(|node| node.membership == Membership::AsIs);
-        let left_in: HashSet<&str> = silent.chain(as_is).map(|node| &*node.name).collect();
+        let left_in: HashSet<&str> = silent
+            .chain(as_is)
+            .chain(pool.unplaced.iter().copied())
+            .map(|node| &*node.name)
+            .collect();
         let draining = all.filter(|node| node.membership == Membership::Draining);
         let draining: HashSet<_> = draining.filter_map(|node| node.address(pool.family)).collect();
         others.retain(|(address, it)| {

@@ -30,6 +30,8 @@ pub struct PoolMembership<'a> {
     pub is_pre_configured: bool,
     /// The Nodes that should join, if their machines can.
     pub nodes: Step<Vec<&'a Node>>,
+    /// The Nodes that may belong in it, since their machines cannot be read.
+    pub unplaced: Vec<&'a Node>,
     /// For a pool of addresses: the members that it should have. Those that it has already are borrowed.
     pub members: Vec<(IpAddr, Cow<'a, PoolMember>)>,
     /// For a pool of NICs: the machines that are to join, and those that are known to be in.

@@ -78,7 +78,7 @@ pub fn memberships<'a>(
         pool.nodes = match pool.users.first().and_then(|user| services.get(*user)) {
             Some(owner) if pool.is_local => Ok(with_endpoints(input, &owner.claim.key)),
             _ if input.config.sku == Sku::Basic => {
-                in_machine_set(input, view, &stem, &mut node_notices)
+                in_machine_set(input, view, pool, &mut node_notices)
             }
             _ if input.config.balancers.is_empty() => Ok(input.cluster.joining_nodes().collect()),
             _ => assignment.nodes_of(&stem),
@@ -162,6 +162,7 @@ fn in_use<'a>(
             users,
             is_local,
             nodes: Ok(Vec::new()),
+            unplaced: Vec::new(),
             members: Vec::new(),
             joins: Vec::new(),
             known_members: KnownMembers::default(),
@@ -188,14 +189,16 @@ fn with_endpoints<'a>(input: Input<'a>, service: &Name) -> Vec<&'a Node> {
 fn in_machine_set<'a>(
     input: Input<'a>,
     view: &mut View<'a>,
-    stem: &Name,
+    pool: &mut PoolMembership<'a>,
     notices: &mut BTreeSet<(String, Notice)>,
 ) -> Step<Vec<&'a Node>> {
+    let stem = &names::stem(&pool.balancer);
     let is_default = *stem == names::default_balancer(input.settings);
     let set = if is_default { input.config.primary_vm_set() } else { Some(stem) };
     let Some(set) = set else { return Ok(input.cluster.joining_nodes().collect()) };
     let sets = NodeSets::read(view, input.cluster.joining_nodes())?;
     notices.extend(sets.notices());
+    pool.unplaced = sets.unreadable.iter().map(|(node, _)| *node).collect();
     let members = sets.known.into_iter().filter(|(_, it)| it.as_ref() == Some(set));
     Ok(members.map(|(node, _)| node).collect())
 }
