@@ -135,6 +135,8 @@ impl Rig {
 
     /// Every write takes a second, so that an order of writes is an order of states.
     pub async fn from_parts(resources: Vec<Value>, nodes: Vec<Value>, keys: Value) -> Self {
+        // The client's jitter draws on the thread's generator, and a test must run the same each time.
+        fastrand::seed(0);
         let sim = Sim::new(sim::Settings {
             write_duration: SECOND,
             retry_after: Some(SECOND),
