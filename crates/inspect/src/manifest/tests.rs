@@ -152,9 +152,11 @@ fn an_alias_bomb_is_refused_and_an_anchor_that_is_used_often_is_not() {
 #[test]
 fn a_service_that_runs_into_another_object_is_an_error() {
     let (web, other) = ("spec: {}\nkind: Service\nmetadata: {name: web}\n", &*config_map("{}"));
-    for text in [[other, web], [web, other], [web, web]].map(|it| it.concat()) {
+    let list = "items: [{kind: Service, metadata: {name: web}}]\nkind: List\n";
+    let pairs = [[other, web], [web, other], [web, web], [list, list], [list, other]];
+    for text in pairs.map(|it| it.concat()) {
         let error = Manifests::new("default").read("web.yaml", text.as_bytes()).unwrap_err();
-        assert!(error.to_string().contains("kind is given twice"), "{error}");
+        assert!(error.to_string().contains("kind is given twice, again on line"), "{error}");
     }
     Manifests::new("default").read("maps.yaml", other.repeat(2).as_bytes()).unwrap();
 }

@@ -236,8 +236,12 @@ impl<'de, const HOLDS_OBJECTS: bool> Visitor<'de> for NodeVisitor<HOLDS_OBJECTS>
                 is_skipping =
                     matches!(&node, Node::Leaf(Value::String(kind)) if is_passed_over(kind));
                 // Two objects without a `---` between them do this, and a Service would be lost unseen.
-                if entries.contains_key("kind") && !(skipped_already && is_skipping) {
-                    return Err(serde::de::Error::custom("kind is given twice; is a --- missing?"));
+                let is_harmless = skipped_already && is_skipping && !entries.contains_key("items");
+                if entries.contains_key("kind") && !is_harmless {
+                    let line = key.referenced.line();
+                    return Err(serde::de::Error::custom(format!(
+                        "kind is given twice, again on line {line}; is a --- or a dash missing?"
+                    )));
                 }
             }
             entries.insert(key.value, Tree { line: key.referenced.line(), node });
