@@ -93,7 +93,7 @@ pub fn advance<'a>(
     let is_giving_up =
         |progress: &Progress<'_>| progress.former.iter().any(|(_, it)| *it > Phase::Serving);
     if all.iter().any(is_giving_up) {
-        leave_shared_frontends(services, &mut all);
+        leave_shared_frontends(input, services, &mut all);
     }
     all
 }
@@ -179,7 +179,11 @@ pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
 }
 
 /// A frontend that another Service still uses or wants is no longer this one's to close.
-fn leave_shared_frontends<'a>(services: &'a [Assignment<'a>], all: &mut [Progress<'a>]) {
+fn leave_shared_frontends<'a>(
+    input: Input<'a>,
+    services: &'a [Assignment<'a>],
+    all: &mut [Progress<'a>],
+) {
     let mut in_use: HashSet<IpAddr> = HashSet::default();
     for (service, progress) in services.iter().zip(&*all) {
         let targeted = service.target().into_iter().flat_map(Target::frontends);
@@ -188,7 +192,12 @@ fn leave_shared_frontends<'a>(services: &'a [Assignment<'a>], all: &mut [Progres
             service.observed.parts.is_empty() && service.service().reported.is_empty();
         let gives_up = progress.is_retiring || matches!(service.intent, Intent::Withdraw);
         if !(gives_up || has_nothing || service.observed.is_absent) {
-            in_use.extend(&service.claim.addresses);
+            // A stale claim may have an address that Azure has since given to another Service's IP.
+            let is_anothers = |address: &IpAddr| {
+                let mut ips = input.network.ips.at(*address);
+                ips.any(|ip| ip.is_managed() && !ip.services.contains(&service.claim.key))
+            };
+            in_use.extend(service.claim.addresses.iter().filter(|it| !is_anothers(it)));
         }
     }
     for progress in all {

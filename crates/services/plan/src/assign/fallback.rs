@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use azure::model::Rule;
+use azure::model::{Rule, State};
 use reconcile::Family;
 
 use crate::adopt::{ObservedService, destination};
@@ -17,15 +17,40 @@ pub fn may_go_back(input: Input<'_>, it: &ObservedService<'_>, applied: &Applied
     it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, applied, it))
 }
 
-/// Whether Azure still has the last applied settings, or a part of them. If another program has
-/// gone on to others, going back would take away what works.
-fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> bool {
-    let (desired, present) = (&*applied.revision.desired, &it.service.asked().access);
+/// Whether another program has gone on from the last applied settings, to rules that Azure has taken.
+/// Those are not what a failed write left, so there is nothing to go back from.
+pub fn is_overtaken(it: &ObservedService<'_>, applied: &Applied) -> bool {
+    !it.is_status_behind()
+        && it.parts.iter().all(|parts| parts.balancer.state() != State::Failed)
+        && !has_only_its_rules(it, applied)
+}
+
+fn has_only_its_rules(it: &ObservedService<'_>, applied: &Applied) -> bool {
+    let desired = &*applied.revision.desired;
     let rules = desired.addresses.keys().flat_map(|&family| {
         let name = move |at: &Port| names::rule(it.id(), desired, at.protocol, at.number, family);
         desired.ports.iter().map(move |port| (name(port), desired.floats(family)))
     });
     let rules: BTreeSet<_> = rules.collect();
+    reported_rules(it, applied).all(|(rule, _)| {
+        rules.contains(&(rule.name.clone(), rule.properties.floating_ip == Some(true)))
+    })
+}
+
+/// Its rules that may stay on the recorded addresses. Whoever had finished a move to another would have reported that.
+fn reported_rules<'a>(
+    it: &ObservedService<'a>,
+    applied: &Applied,
+) -> impl Iterator<Item = (&'a Rule, &'a ObservedFrontend<'a>)> {
+    it.rules().filter(|(rule, at)| {
+        !it.forbids(rule) && at.address.is_none_or(|it| applied.addresses.contains(&it))
+    })
+}
+
+/// Whether Azure still has the last applied settings, or a part of them. If another program has
+/// gone on to others, going back would take away what works.
+fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> bool {
+    let (desired, present) = (&*applied.revision.desired, &it.service.asked().access);
     let admits_newer_sources = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
         let ports = it.backend_ports(rule);
         let is_there = |address: &IpAddr| {
@@ -38,12 +63,6 @@ fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> b
             at.any(|at| exceeds(&desired.access, at) && !exceeds(present, at))
         })
     };
-    // Whoever had finished a move to another address would have reported that.
-    let mut reported =
-        it.rules().filter(|(_, at)| at.address.is_none_or(|it| applied.addresses.contains(&it)));
-    reported.all(|(rule, frontend)| {
-        let is_recorded =
-            rules.contains(&(rule.name.clone(), rule.properties.floating_ip == Some(true)));
-        it.forbids(rule) || (is_recorded && !admits_newer_sources(rule, frontend))
-    })
+    has_only_its_rules(it, applied)
+        && !reported_rules(it, applied).any(|(rule, at)| admits_newer_sources(rule, at))
 }

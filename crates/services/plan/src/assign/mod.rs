@@ -20,7 +20,7 @@ use reconcile::{Blocked, Notice, ServiceId, Step, View, refuse, wait};
 
 use self::cluster_name::NameCheck;
 use self::conflicts::Taken;
-use self::fallback::may_go_back;
+use self::fallback::{is_overtaken, may_go_back};
 use self::frontend::FrontendResolver;
 pub use self::frontend::{is_deletable, read_private_links, subnet, zones};
 use self::placement::Placement;
@@ -199,7 +199,9 @@ impl<'a> Assigner<'_, 'a> {
             (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
                 return (Intent::Withdraw, Some(blocked));
             }
-            (Some(blocked), _) => (blocked, service.applied.as_ref()),
+            (Some(blocked), _) => {
+                (blocked, service.applied.as_ref().filter(|was| !is_overtaken(it, was)))
+            }
             (None, Ok(target)) => return (Intent::Serve(target), None),
             (None, Err(waiting @ Blocked::Wait(_))) => (waiting, None),
             (None, Err(refused)) => {
