@@ -162,11 +162,12 @@ pub fn assign<'a>(
             assigner.taken.take(observed, target);
             assigner.placement.count(observed, target);
             target.claim(input, &mut claim);
-            claim.is_changing |= !if observed.is_status_behind() {
+            let is_confirmed = if observed.is_status_behind() {
                 observed.is_ahead_of_status() && observed.parts_on(&target.balancer).is_some()
             } else {
                 target.is_last_applied(observed.service)
             };
+            claim.is_changing |= !is_confirmed;
         } else if !observed.service.is_leaving {
             assigner.taken.keep(observed);
         }

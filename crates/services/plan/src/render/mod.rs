@@ -1,12 +1,12 @@
 //! Render: our part of each resource, as the phases say that it should be now.
 
 mod balancer;
+mod last_node;
 mod legacy_rules;
 mod ownership;
 mod private_link;
 mod public_ip;
 mod security_group;
-mod unrecorded;
 
 use std::collections::BTreeMap;
 

@@ -8,18 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use azure::Name;
-use azure::model::{Rule, State};
+use azure::model::State;
 use foldhash::HashSet;
 use reconcile::{Blocked, Family};
 
 use super::legacy_rules::{self, LegacyChanges};
 use super::ownership::Ownership;
-use super::unrecorded;
 use crate::adopt::{backend_port, destination};
 use crate::advance::{Keeps, Progress};
 use crate::assign::{Assignment, Intent};
 use crate::input::Input;
-use crate::observe::{ObservedFrontend, ObservedGroup, ObservedRule, admits_more_than};
+use crate::observe::{ObservedGroup, ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Protocol};
 use crate::pools::{Fill, Pools, Standing};
 use crate::security_rule::{Form, Shape, Verdict};
@@ -42,7 +41,7 @@ pub struct RenderedGroup<'a> {
 
 /// How far a Service's entries follow what it asks for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Say {
+pub(super) enum Say {
     /// They stay even where they admit too much.
     Frozen,
     /// They are closed where they admit too much, and nothing is opened.
@@ -99,9 +98,9 @@ pub fn render<'a>(
         let untouched = it.keep(rule);
         it.rendered.untouched.push(untouched);
     }
-    for service in 0..services.len() {
+    for (service, assignment) in services.iter().enumerate() {
         it.guard_old_rules(service);
-        if it.loses_last_node(&services[service]) {
+        if it.loses_last_node(assignment) {
             it.rendered.losing_last_node.insert(service);
         }
         it.reopen_nodes(service);
@@ -109,18 +108,18 @@ pub fn render<'a>(
     it.rendered
 }
 
-struct Renderer<'a> {
-    input: Input<'a>,
-    group: &'a ObservedGroup<'a>,
-    services: &'a [Assignment<'a>],
+pub(super) struct Renderer<'a> {
+    pub input: Input<'a>,
+    pub group: &'a ObservedGroup<'a>,
+    pub services: &'a [Assignment<'a>],
     progress: &'a [Progress<'a>],
-    pools: &'a Pools<'a>,
-    roles: Vec<(Say, Keeps)>,
+    pub pools: &'a Pools<'a>,
+    pub roles: Vec<(Say, Keeps)>,
     /// The addresses on which a Service relies on Azure's default rules, which a deny-all entry would override.
     open_by_default: HashSet<IpAddr>,
     /// A load balancer that is being written, or has failed, omits the rules that it is losing.
     may_hide_rules: bool,
-    rendered: RenderedGroup<'a>,
+    pub rendered: RenderedGroup<'a>,
 }
 
 impl<'a> Renderer<'a> {
@@ -157,7 +156,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// Only an address that no Node and no neighbour needs open is denied on every port, as upstream does everywhere.
-    fn grant(
+    pub(super) fn grant(
         &mut self,
         service: usize,
         shape: &Shape,
@@ -236,7 +235,12 @@ impl<'a> Renderer<'a> {
     }
 
     /// The Service that keeps one port of an address, unless a Service asks for that port.
-    fn keeper(&self, address: IpAddr, port: (Protocol, u16), is_guard: bool) -> Option<usize> {
+    pub(super) fn keeper(
+        &self,
+        address: IpAddr,
+        port: (Protocol, u16),
+        is_guard: bool,
+    ) -> Option<usize> {
         let is_node = self.rendered.ownership.is_node(address);
         let claimers = self.rendered.ownership.at_port(address, port);
         let asks = |(service, _): (usize, _)| {
@@ -503,50 +507,8 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    /// A pool that was empty has no entry for its new Nodes to copy.
-    fn reopen_nodes(&mut self, service: usize) {
-        let (input, it) = (self.input, &self.services[service]);
-        let admitted = unrecorded::admitted(input, self.group, &self.rendered.ownership, it);
-        let Some(admitted) = admitted else { return };
-        let (nodes, mut ports) = (self.nodes_behind(it), unrecorded::node_ports(it));
-        ports.retain(|port| {
-            let port = [*port].into();
-            !nodes.iter().any(|it| self.group.rules_at(*it).any(|rule| rule.opens(&port)))
-        });
-        // Where drift is left, the claim keeps the sources only from one Node's end to the next one's entries.
-        let is_between_nodes = self.rendered.losing_last_node.contains(&service)
-            || (it.claim.admitted.is_some() && !ports.is_empty());
-        if !(is_between_nodes || input.repairs_drift_of(it.service())) {
-            self.rendered.admitted.insert(service, None);
-            return;
-        }
-        if let Some(&first) = nodes.first().filter(|_| self.roles[service].0 == Say::Full) {
-            ports.retain(|it| self.keeper(first, *it, false) == Some(service));
-            for shape in Family::BOTH.iter().flat_map(|it| Shape::allowing(&admitted, *it, &ports))
-            {
-                self.grant(service, &shape, nodes.iter().copied());
-            }
-        }
-        self.rendered.admitted.insert(service, Some(admitted));
-    }
-
-    fn loses_last_node(&self, service: &Assignment<'a>) -> bool {
-        let is_known = |(rule, at): (&Rule, &ObservedFrontend<'_>)| {
-            let pool = self.pools.get(at.balancer, rule.properties.pool_name());
-            pool.is_some_and(|it| it.backends.is_ok())
-        };
-        let ports = unrecorded::node_ports(service);
-        if ports.is_empty() || !service.observed.rules_to_nodes().all(is_known) {
-            return false;
-        }
-        let rules = self.group.rules.iter().filter(|it| it.opens(&ports));
-        let rules: Vec<_> = rules.map(|it| &it.addresses).collect();
-        rules.iter().copied().flatten().any(|it| self.rendered.ownership.is_node(*it))
-            && !self.nodes_behind(service).iter().any(|at| rules.iter().any(|it| it.contains(at)))
-    }
-
     /// The addresses of the Nodes that the Service's observed rules send traffic to.
-    fn nodes_behind(&self, service: &Assignment<'a>) -> Vec<IpAddr> {
+    pub(super) fn nodes_behind(&self, service: &Assignment<'a>) -> Vec<IpAddr> {
         let rules = service.observed.rules_to_nodes();
         let pools = rules.map(|(rule, frontend)| (frontend.balancer, rule.properties.pool_name()));
         self.pools.backends(pools).unwrap_or_default().serving
