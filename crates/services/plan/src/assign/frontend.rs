@@ -264,7 +264,10 @@ impl<'a> FrontendResolver<'_, 'a> {
         let link =
             network.private_link_on(frontend.balancer, frontend.name()).filter(|it| !it.is_ours);
         let is_needed = |it: &ObservedBalancer<'_>| {
-            it.frontends.iter().all(|it| self.may_take(it)) && !is_deletable(self.input, it)
+            it.frontends
+                .iter()
+                .all(|it| self.may_take(it) && !it.is_of_family_dropped_by(self.desired))
+                && !is_deletable(self.input, it)
         };
         let user = frontend.user_besides(self.service.id()).or(link.map(|it| &it.resource.name));
         let obstacle = match user {

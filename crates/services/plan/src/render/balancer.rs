@@ -140,6 +140,10 @@ impl<'a> BalancerPart<'a> {
             .iter()
             .filter(|(it, phase)| *phase == Phase::Released && it.balancer == balancer);
         self.released_frontends.extend(released.map(|(frontend, _)| *frontend));
+        // The last may have to stay, so those whose addresses are wanted elsewhere go first.
+        if let Some(target) = service.target() {
+            self.released_frontends.sort_by_key(|it| it.is_of_family_dropped_by(target.desired()));
+        }
     }
 
     /// A Local Service's own pool goes with its last rule, which alone shows whose it is.
