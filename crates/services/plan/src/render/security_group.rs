@@ -133,6 +133,8 @@ impl<'a> Renderer<'a> {
             let applied = service.service().applied.as_ref().map(|it| &*it.revision.desired);
             let was_open = is_open(&applied.unwrap_or(service.service().asked()).access);
             let may_stand = *keeps == Keeps::Everything && !service.observed.is_absent;
+            // One that only waits for a read counts as it did before, with or without a rule.
+            addresses.extend(service.service().reported.iter().filter(|_| may_stand && was_open));
             for (rule, frontend) in service.observed.rules().filter(|_| may_stand) {
                 let ports = service.observed.backend_ports(rule);
                 let floats = rule.properties.floating_ip == Some(true) && frontend.ip().is_none();
