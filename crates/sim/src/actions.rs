@@ -96,7 +96,9 @@ impl Azure {
         let own =
             machines.filter(|it| it.pending.as_ref().is_some_and(|it| it.operation == operation));
         for machine in own.map(|entry| entry.id.clone()).collect::<Vec<_>>() {
-            store.end(&machine, if succeeded { SUCCEEDED } else { FAILED });
+            // The action may have superseded a write that took the machine out of a pool.
+            let before = store.end(&machine, if succeeded { SUCCEEDED } else { FAILED });
+            types::tell_changed_targets(store, &self.settings, &machine, before.as_ref());
             match action {
                 _ if !succeeded => {}
                 Action::Delete => types::remove(store, &self.settings, &machine),

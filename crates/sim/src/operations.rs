@@ -201,8 +201,7 @@ impl Azure {
                     store.touch(id);
                 }
                 types::of(id).ended(store, id, before.as_ref(), succeeded);
-                let changed = store.get(id).map(|entry| entry.links_changed_since(before.as_ref()));
-                types::tell_targets(store, settings, &changed.unwrap_or_default());
+                types::tell_changed_targets(store, settings, id, before.as_ref());
             }
         }
     }

@@ -344,7 +344,18 @@ pub fn remove(store: &mut Store, settings: &Settings, id: &Id) {
     }
 }
 
-pub fn tell_targets(store: &mut Store, settings: &Settings, links: &[Link]) {
+/// Tells the resources that one has begun or ceased to name since it had the body `before`.
+pub fn tell_changed_targets(
+    store: &mut Store,
+    settings: &Settings,
+    id: &Id,
+    before: Option<&Value>,
+) {
+    let changed = store.get(id).map(|entry| entry.links_changed_since(before));
+    tell_targets(store, settings, &changed.unwrap_or_default());
+}
+
+fn tell_targets(store: &mut Store, settings: &Settings, links: &[Link]) {
     for link in links {
         if let Some(kind) = store.get(&link.target.top()).map(|entry| entry.kind) {
             kind.referrer_changed(store, settings, link);
