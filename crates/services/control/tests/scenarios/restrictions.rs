@@ -157,6 +157,17 @@ async fn an_additional_address_is_denied_on_the_services_ports_only() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_additional_address_keeps_its_owners_other_ports() {
+    let mut rig = Rig::new().await;
+    let additional = ("azure-additional-public-ips", "198.19.5.5");
+    rig.apply(service("web", &[80], &[additional, (RANGES, OFFICE), (DENY, "true")]));
+    rig.settle().await;
+    let denied: Vec<_> = rig.openings().into_iter().filter(|it| it.starts_with("Deny")).collect();
+    assert_eq!(denied, ["Deny * > 198.18.0.4:*", "Deny * > 198.19.5.5:80"]);
+    rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_company_tag_named_service_leaves_the_ip_the_users() {
     let taken_over = json!({"service": "payments", "k8s-azure-service": "payments,default/web"});
     for tags in [json!({"service": "payments"}), json!({"Service": "default/web"}), taken_over] {

@@ -33,11 +33,13 @@ impl<'a> Renderer<'a> {
             self.rendered.admitted.insert(service, None);
             return;
         }
-        if let Some(&first) = nodes.first().filter(|_| self.roles[service].0 == Say::Full) {
-            ports.retain(|it| self.keeper(first, *it, false) == Some(service));
-            for shape in Family::BOTH.iter().flat_map(|it| Shape::allowing(&admitted, *it, &ports))
-            {
-                self.grant(service, &shape, nodes.iter().copied());
+        if self.roles[service].0 == Say::Full {
+            for (ports, nodes) in self.kept_by(service, nodes, &ports, false) {
+                for shape in
+                    Family::BOTH.iter().flat_map(|it| Shape::allowing(&admitted, *it, &ports))
+                {
+                    self.grant(service, &shape, nodes.iter().copied());
+                }
             }
         }
         self.rendered.admitted.insert(service, Some(admitted));

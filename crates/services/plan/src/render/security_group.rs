@@ -157,7 +157,15 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    /// Only an address that no Node and no neighbour needs open is denied on every port, as upstream does everywhere.
+    /// Upstream denies every port of any address, and such an entry stays. The other ports of an additional
+    /// address are its owner's, so we add none there.
+    fn may_deny_every_port(&self, address: IpAddr) -> bool {
+        let mut claimers = self.rendered.ownership.at_address(address);
+        !self.open_by_default.contains(&address)
+            && (claimers.any(|(_, it)| it.claim.addresses.contains(&address))
+                || self.group.rules_at(address).any(ObservedRule::denies_all))
+    }
+
     pub(super) fn grant(
         &mut self,
         service: usize,
@@ -169,9 +177,8 @@ impl<'a> Renderer<'a> {
             |it: &IpAddr| Family::of(*it) == shape.family && !self.gives_way(service, *it);
         for address in addresses.into_iter().filter(is_granted) {
             let is_node = self.rendered.ownership.is_node(address);
-            let is_whole = shape.verdict == Verdict::Deny
-                && !is_node
-                && !self.open_by_default.contains(&address);
+            let is_whole =
+                shape.verdict == Verdict::Deny && !is_node && self.may_deny_every_port(address);
             if is_whole {
                 whole.push(address)
             } else {
@@ -397,12 +404,12 @@ impl<'a> Renderer<'a> {
             return addresses;
         };
         let is_too_wide = say > Say::Frozen && admits_more_than(rule.resource, present, family);
-        let narrowed = || {
+        let narrowed = |ports: &Ports| {
             let admitted = Access::of_rule(rule.resource.properties.all_sources());
             Shape::allowing(&admitted.narrowed_by(present), family, ports)
         };
         let stays_edited = !rule.is_as_written && !is_too_wide;
-        let shapes = match &rule.shape {
+        let shapes = |ports: &Ports| match &rule.shape {
             _ if is_too_wide && say < Say::Full => Vec::new(),
             // Only its name tells what a rule admitted before someone edited it.
             _ if is_too_wide && !rule.is_as_written => {
@@ -417,7 +424,7 @@ impl<'a> Renderer<'a> {
                 })
             }
             Some(_) if rule.denies() => Shape::for_ports(&Verdict::Deny, family, ports),
-            Some(_) if is_too_wide || (stays_edited && !rule.is_guard()) => narrowed(),
+            Some(_) if is_too_wide || (stays_edited && !rule.is_guard()) => narrowed(ports),
             Some(shape) => Shape::for_ports(&shape.verdict, family, ports),
             None => Vec::new(),
         };
@@ -431,20 +438,42 @@ impl<'a> Renderer<'a> {
         if stays_edited && is_on_nodes && say == Say::Frozen {
             self.rendered.left_edited.insert(&rule.resource.name);
         }
-        if is_on_nodes
-            && (may_open || shapes.iter().all(Shape::is_guard))
-            && !ports.is_disjoint(&it.claim.node_ports)
-        {
+        let mut kept = vec![(ports.clone(), addresses)];
+        if is_on_nodes && (may_open || shapes(ports).iter().all(Shape::is_guard)) {
             let is_edited_twin = |it: &ObservedRule<'_>| {
                 !it.is_as_written
                     && (it.denies(), it.is_guard()) == (rule.denies(), rule.is_guard())
                     && it.concerns(ports)
             };
-            let behind = self.nodes_behind(it).into_iter();
-            addresses.extend(behind.filter(|it| !self.group.rules_at(*it).any(is_edited_twin)));
+            let mut others = self.nodes_behind(it);
+            others.retain(|it| {
+                !rule.addresses.contains(it) && !self.group.rules_at(*it).any(is_edited_twin)
+            });
+            kept.extend(self.kept_by(service, others, ports, rule.is_guard()));
         }
-        shapes.iter().for_each(|shape| self.grant(service, shape, addresses.iter().copied()));
+        for (ports, addresses) in kept {
+            for shape in shapes(&ports) {
+                self.grant(service, &shape, addresses.iter().copied());
+            }
+        }
         untouched
+    }
+
+    /// Sorts addresses by which of these ports the Service keeps there. A node port may have passed to
+    /// another Service on some Nodes only, so no Node can stand for the rest.
+    pub(super) fn kept_by(
+        &self,
+        service: usize,
+        addresses: Vec<IpAddr>,
+        ports: &Ports,
+        is_guard: bool,
+    ) -> BTreeMap<Ports, Vec<IpAddr>> {
+        let mut all = BTreeMap::<Ports, Vec<_>>::new();
+        for address in addresses {
+            let is_kept = |port: &_| self.keeper(address, *port, is_guard) == Some(service);
+            all.entry(ports.iter().copied().filter(is_kept).collect()).or_default().push(address);
+        }
+        all
     }
 
     /// A Service that denies other sources does so also where its old rules still take traffic.
@@ -483,10 +512,13 @@ impl<'a> Renderer<'a> {
                     .extend(it.observed.backend_ports(rule));
             }
         }
-        for ((at, is_private), mut ports) in old {
+        let kept = old.into_iter().flat_map(|((at, is_private), ports)| {
             let addresses = at.map_or_else(|| self.nodes_behind(it), |address| vec![address]);
-            let Some(&first) = addresses.first() else { continue };
-            ports.retain(|port| self.keeper(first, *port, true) == Some(service));
+            self.kept_by(service, addresses, &ports, true)
+                .into_iter()
+                .map(move |it| (at, is_private, it))
+        });
+        for (at, is_private, (ports, addresses)) in kept.collect::<Vec<_>>() {
             // The default rules admitted its sources so far, and the denial must not shut them out.
             // Entries also go with a pool's last Node, so its last applied settings must agree.
             let applied = it.service().applied.as_ref().filter(|_| at.is_none());
