@@ -32,6 +32,11 @@ impl Input<'_> {
             && self.network.balancer(balancer).is_some_and(|it| it.resource.is_basic())
     }
 
+    /// Whether a public IP is in the cluster's own group for them, which every plan lists.
+    pub fn is_at_home(&self, ip: &ResourceId) -> bool {
+        ip.is_in(&self.config.public_ip_group)
+    }
+
     /// Passes unless the Service's changes to the resource are in quarantine.
     pub fn admit(&self, service: &ServiceId, resource: &ResourceId) -> Step<()> {
         self.memory.quarantine.admit(service, resource)
@@ -49,6 +54,18 @@ impl Input<'_> {
             Ok(group) => group.as_ref().is_some_and(|it| it.state().is_busy()),
             Err(_) => !failure.is_some_and(|it| it.denied),
         }
+    }
+
+    /// Whether a write under way takes the address off the load balancer.
+    pub fn is_being_dropped(&self, balancer: &ResourceId, address: IpAddr) -> bool {
+        self.observed
+            .pending
+            .get(balancer)
+            .is_some_and(|effect| effect.addresses.contains(&address))
+    }
+
+    pub fn is_being_deleted(&self, resource: &ResourceId) -> bool {
+        self.observed.pending.get(resource).is_some_and(|effect| effect.deletes)
     }
 
     /// Whether a Service that is to stay names the public IP or its address.

@@ -16,7 +16,7 @@ use reconcile::{OverriddenTags, ServiceId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::parse::{Access, Ports};
+use crate::parse::{Access, DesiredService, Ports};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -80,6 +80,18 @@ pub struct Claim {
 impl Claim {
     pub fn all_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses.union(&self.additional_addresses).copied()
+    }
+
+    /// Claims the ports that these settings open.
+    pub(crate) fn add_ports_of(&mut self, desired: &DesiredService) {
+        self.ports.extend(desired.frontend_ports());
+        if !desired.floating_ip || desired.leads_to_node_ports() {
+            self.node_ports.extend(desired.node_ports());
+        }
+        // Upstream opens the node ports, and not the Service's, on additional addresses too.
+        if !desired.floating_ip && !desired.additional_addresses.is_empty() {
+            self.ports.extend(desired.node_ports());
+        }
     }
 
     pub fn resources_of(&self, kind: Kind) -> impl Iterator<Item = &ResourceId> {

@@ -5,7 +5,7 @@
 //! in a later plan, once a read has shown the first.
 //!
 //! ```text
-//! parse ─► observe, adopt ─► assign ─► pools ─► advance ─► render ─► diff ─► lint ─► report
+//! parse ─► observe, adopt ─► assign ─► pools ─► advance ─► render ─► diff ─► conclude, lint
 //! ```
 //!
 //! Each stage returns a value and uses only the stages before it. `docs/architecture.md` follows
@@ -15,6 +15,7 @@ mod adopt;
 mod advance;
 mod assign;
 mod cluster;
+mod conclude;
 mod diff;
 mod input;
 mod ledger;

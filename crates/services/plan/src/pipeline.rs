@@ -1,28 +1,25 @@
-//! One plan: the stages in their order, and the report that they add up to.
+//! One plan: the stages in their order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
-use azure::{Kind, ResourceId};
-use reconcile::{Blocked, Drift, Observed, Problem, ServiceId, View};
+use azure::ResourceId;
+use reconcile::{Drift, Observed, Problem, ServiceId, View, Write};
 
 use crate::adopt::{absent_services, adopt};
-use crate::advance::{Phase, Progress, advance};
-use crate::assign::{Assignment, Intent, assign};
+use crate::advance::{Phase, advance};
+use crate::assign::assign;
 use crate::cluster::Cluster;
-use crate::diff::{Finding, diff};
+use crate::conclude::{conclude, unplanned};
+use crate::diff::diff;
 use crate::input::Input;
-use crate::ledger::Claim;
 use crate::lint::lint;
 use crate::memory::Memory;
-use crate::names;
-use crate::observe::{Network, ObservedIp, ip_scope};
+use crate::observe::Network;
 use crate::orphan_search;
 use crate::output::{Lessons, Plan};
-use crate::parse::{Access, Service};
-use crate::pools::{Pools, memberships};
+use crate::pools::memberships;
 use crate::render::render;
-use crate::report::{Confirmed, Outcome, Report};
 use crate::reuse::{Reuse, count_claimants, find_settled};
 use crate::settings::Settings;
 use crate::settled::SettledServices;
@@ -72,7 +69,15 @@ fn run_stages(
     let mut view = View::new(observed, config);
     let network = match Network::observe(&mut view, settings, cluster, &memory.ledger) {
         Ok(network) => network,
-        Err(blocked) => return without_azure(cluster, view, &blocked),
+        Err(blocked) => {
+            let reports =
+                cluster.services.iter().map(|(id, it)| (id.clone(), unplanned(it, &blocked)));
+            return Plan {
+                services: reports.collect(),
+                reads: view.into_reads(),
+                ..Plan::default()
+            };
+        }
     };
     let input = Input { settings, config, cluster, memory, observed, network: &network };
     let parts = network.parts_by_service();
@@ -109,26 +114,8 @@ fn run_stages(
             .insert(id.clone(), pool.users.iter().map(|it| services[*it].id().clone()).collect());
         lessons.members.insert(id.clone(), pool.known_members.clone());
     }
-    let (mut claims, mut reports) = (Vec::new(), Vec::new());
-    for (position, finding) in take(&mut diff.findings).into_iter().enumerate() {
-        let (service, progress) = (&services[position], &progress[position]);
-        let unfinished = unfinished(&view, service, progress, &finding);
-        let group = rendered.security_group.as_ref();
-        let admitted = group.and_then(|it| it.admitted.get(&position));
-        let mut claim =
-            next_claim(input, service, &pools, &finding, admitted, unfinished.is_none());
-        // What we take from a Service ourselves must not pass for drift later.
-        let is_narrowed = finding.is_written && matches!(service.intent, Intent::Keep);
-        if is_narrowed || group.is_some_and(|it| it.losing_last_node.contains(&position)) {
-            claim.iter_mut().for_each(|claim| claim.is_changing = true);
-        }
-        claims.extend(claim.map(|claim| (service.id().clone(), claim.into())));
-        if !service.observed.is_absent {
-            reports.push((service.id().clone(), report(service, unfinished, finding)));
-        }
-    }
     (lessons.claims, plan.services) =
-        (BTreeMap::from_iter(claims).into(), BTreeMap::from_iter(reports));
+        conclude(input, &view, services, &progress, &pools, &rendered, take(&mut diff.findings));
     let claimants = count_claimants(input, services);
     lessons.settled = find_settled(input, (services, &pools, &diff), (&plan, &lessons), &claimants);
     if !reuse.is_borne_out(&lessons.settled, &claimants) {
@@ -152,153 +139,14 @@ fn run_stages(
             balancers.filter(|it| ***it != write.resource).map(|it| (*it).clone()).collect();
         match lint(&write, cluster, observed) {
             Ok(()) => plan.writes.push(write),
-            Err(why) => {
-                let message = format!(
-                    "a fault in Lazuli: the write to {} is withheld, since {why}",
-                    write.resource.short()
-                );
-                plan.hold_back(
-                    &write,
-                    &Problem { code: Some("WriteWithheld".into()), ..message.into() },
-                );
-            }
+            Err(why) => plan.hold_back(&write, &withheld(&write, &why)),
         }
     }
     Plan { reads: view.into_reads(), lessons: Some(lessons), ..plan }
 }
 
-fn without_azure(cluster: &Cluster, view: View<'_>, blocked: &Blocked) -> Plan {
-    let report = |service: &Service| Report {
-        outcome: blocked_outcome(service, blocked.clone()),
-        notices: service.notices.clone(),
-        drift: BTreeSet::new(),
-        confirmed: None,
-    };
-    let services = cluster.services.iter().map(|(id, it)| (id.clone(), report(it))).collect();
-    Plan { services, reads: view.into_reads(), ..Plan::default() }
-}
-
-/// What keeps Azure from having just what the Service's intent says.
-fn unfinished(
-    view: &View<'_>,
-    service: &Assignment<'_>,
-    progress: &Progress<'_>,
-    finding: &Finding,
-) -> Option<Blocked> {
-    let pending =
-        service.observed.pending.iter().filter_map(|id| Some((view.observed.pending.get(id)?, id)));
-    let pending = pending.map(|(effect, id)| view.awaiting(&effect.scope, id));
-    let mut unfinished = None;
-    for blocked in progress.blocked.iter().chain(&finding.blocked).cloned().chain(pending) {
-        blocked.add_to(&mut unfinished);
-    }
-    unfinished
-}
-
-fn report(service: &Assignment<'_>, unfinished: Option<Blocked>, finding: Finding) -> Report {
-    let it = service.service();
-    let confirmed = service.target().filter(|_| unfinished.is_none()).map(|target| {
-        let mut addresses: Vec<_> = target.held_addresses().collect();
-        for address in &target.desired().additional_addresses {
-            addresses.extend((!addresses.contains(address)).then_some(*address));
-        }
-        Confirmed {
-            revision: target.revision.clone(),
-            balancer: target.balancer.name().into(),
-            addresses,
-        }
-    });
-    let mut blocked = service.blocked.clone();
-    unfinished.into_iter().for_each(|it| it.add_to(&mut blocked));
-    let outcome = match (blocked, &confirmed) {
-        _ if matches!(service.intent, Intent::Pause) => Outcome::Ready(it.reported.clone()),
-        (Some(blocked), _) => blocked_outcome(it, blocked),
-        (None, Some(confirmed)) => Outcome::Ready(confirmed.addresses.clone()),
-        (None, None) => Outcome::Released,
-    };
-    let notices = [&it.notices[..], &service.notices, &finding.notices].concat();
-    Report { outcome, notices, drift: finding.drift, confirmed }
-}
-
-fn blocked_outcome(service: &Service, blocked: Blocked) -> Outcome {
-    match blocked {
-        _ if !service.has_finalizer && !service.is_leaving => Outcome::NeedsFinalizer,
-        Blocked::Wait(what) => Outcome::Waiting(what),
-        Blocked::Refuse(problem) => Outcome::Refused(problem),
-    }
-}
-
-/// A claim grows before the writes that need it, and shrinks only once Azure has confirmed them all.
-fn next_claim<'a>(
-    input: Input<'a>,
-    service: &Assignment<'a>,
-    pools: &Pools<'a>,
-    finding: &Finding,
-    admitted: Option<&Option<Access>>,
-    is_finished: bool,
-) -> Option<Claim> {
-    let observed = service.observed;
-    let mut claim = match &service.intent {
-        _ if !observed.is_claimed => return None,
-        Intent::Remove if is_finished && service.blocked.is_none() => return None,
-        Intent::Pause
-            if observed.is_absent && is_finished && !has_orphans(input, service, pools) =>
-        {
-            return None;
-        }
-        Intent::Serve(target) if is_finished => {
-            let mut claim = Claim {
-                key: service.claim.key.clone(),
-                confirmed: Some(target.revision.digest.clone()),
-                moved_from: service
-                    .claim
-                    .moved_from
-                    .clone()
-                    .filter(|_| !target.is_last_applied(observed.service)),
-                ..observed.shown_claim(input)
-            };
-            target.claim(input, &mut claim);
-            // A pool that was made for the Service is filled to the end, even if pools are pre-configured.
-            let stays = |id| pools.all.get(id).is_some_and(|pool| !pool.joins.is_empty());
-            claim.resources.extend(service.claim.resources.iter().filter(|id| stays(id)).cloned());
-            claim
-        }
-        _ => service.claim.clone(),
-    };
-    if finding.is_written
-        && service.target().is_some_and(|it| !it.is_last_applied(observed.service))
-    {
-        claim.moved_from = observed.service.recorded_digest().map(String::from);
-    }
-    let is_kept = !matches!(service.intent, Intent::Serve(_) | Intent::Remove);
-    claim.admitted = match admitted {
-        Some(it) => it.clone().map(|it| (observed.service.present.digest.clone(), it)),
-        None => claim.admitted.filter(|_| is_kept),
-    };
-    claim.resources.extend(finding.resources.iter().cloned());
-    Some(claim)
-}
-
-/// Whether a Service that Kubernetes no longer has may have left something in Azure.
-fn has_orphans(input: Input<'_>, service: &Assignment<'_>, pools: &Pools<'_>) -> bool {
-    let (observed, network) = (service.observed, input.network);
-    let may_exist =
-        |ip| network.ips.get(ip).is_some() || !input.observed.listings.contains_key(&ip_scope(ip));
-    // A successor of the same name has the same tag.
-    let is_its = |ip: &ObservedIp<'_>| {
-        network.frontend_of(ip.resource).is_none_or(|it| it.namesake.as_ref() == Some(service.id()))
-    };
-    let is_own_pool = |id: &ResourceId| {
-        let balancer = id.parent().and_then(|it| network.balancer(&it));
-        !names::is_cluster_pool(input.settings, id.name())
-            && balancer.is_some_and(|it| it.pool(id.name()).is_some())
-    };
-    observed.parts.iter().any(|it| !it.rules.is_empty() || !it.probes.is_empty())
-        || observed.frontends().any(|frontend| frontend.user_besides(service.id()).is_none())
-        || network.ips.tagged_with(&service.service().key).any(is_its)
-        || service.claim.resources_of(Kind::PUBLIC_IP).any(may_exist)
-        || service.claim.resources.iter().any(is_own_pool)
-        || observed.rules_known.is_err()
-        || network.shows_entries().is_err()
-        || (!service.claim.node_ports.is_empty() && pools.addresses.is_whole.is_err())
+fn withheld(write: &Write, why: &str) -> Problem {
+    let resource = write.resource.short();
+    let message = format!("a fault in Lazuli: the write to {resource} is withheld, since {why}");
+    Problem { code: Some("WriteWithheld".into()), ..message.into() }
 }

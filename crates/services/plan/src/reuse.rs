@@ -89,7 +89,6 @@ fn own_inputs(input: Input<'_>, service: &Arc<Service>, parts: &[Parts<'_>]) -> 
         return None;
     };
     let (balancer, group) = (parts.balancer, network.group());
-    let dropped = pending.get(balancer.id()).map(|effect| &effect.addresses);
     if input.memory.quarantine.concerns(&service.id)
         || group.is_some_and(|it| !it.legacy_rules.is_empty())
     {
@@ -103,7 +102,7 @@ fn own_inputs(input: Input<'_>, service: &Arc<Service>, parts: &[Parts<'_>]) -> 
         }
         if network.private_link_on(balancer.id(), frontend.name()).is_some()
             || group.is_some_and(|it| it.is_changing(address))
-            || dropped.is_some_and(|it| it.contains(&address))
+            || input.is_being_dropped(balancer.id(), address)
         {
             return None;
         }

@@ -25,6 +25,7 @@ pub struct Shape {
     pub ports: BTreeSet<u16>,
 }
 
+/// Every match on it names each kind, so that a new one cannot pass for another. [`Shape::of`] must read it back.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Allow(Sources),
@@ -40,6 +41,16 @@ pub enum Form {
     /// One rule has all the ports that its destinations open to the same sources, and lists
     /// neighbouring addresses as ranges.
     Compact,
+}
+
+impl Verdict {
+    /// The verdict that does the same for listed ports.
+    pub fn for_some_ports(&self) -> Self {
+        match self {
+            Self::Allow(_) | Self::Deny => self.clone(),
+            Self::DenyAll => Self::Deny,
+        }
+    }
 }
 
 impl Form {
@@ -106,14 +117,17 @@ impl Shape {
 
     /// Whether it restricts: it denies, or it lets the health probes past a denial.
     pub fn is_guard(&self) -> bool {
-        !matches!(&self.verdict, Verdict::Allow(sources) if **sources != [PROBES])
+        match &self.verdict {
+            Verdict::Allow(sources) => **sources == [PROBES],
+            Verdict::Deny | Verdict::DenyAll => true,
+        }
     }
 
     /// Whether a rule of this shape does for `port` what one of the `other` shape would.
     pub fn covers(&self, other: &Self, port: u16) -> bool {
         match self.verdict {
-            Verdict::DenyAll => !matches!(other.verdict, Verdict::Allow(_)),
-            _ => {
+            Verdict::DenyAll => other.verdict.for_some_ports() == Verdict::Deny,
+            Verdict::Allow(_) | Verdict::Deny => {
                 self.protocol == other.protocol
                     && self.ports.contains(&port)
                     && self.verdict == other.verdict
@@ -143,7 +157,10 @@ impl Shape {
     pub fn priority(&self, taken: &BTreeSet<u32>) -> Option<u32> {
         let range = *OUR_PRIORITIES.start()..*OUR_PRIORITIES.end();
         let mut free = range.filter(|priority| !taken.contains(priority));
-        if matches!(self.verdict, Verdict::Allow(_)) { free.next() } else { free.next_back() }
+        match self.verdict {
+            Verdict::Allow(_) => free.next(),
+            Verdict::Deny | Verdict::DenyAll => free.next_back(),
+        }
     }
 
     pub fn impose(&self, rule: &mut SecurityRule) {
@@ -153,7 +170,7 @@ impl Shape {
         (it.source_port, it.source_ports) = (Some(ANY.into()), List::default());
         (it.port, it.ports) = match self.verdict {
             Verdict::DenyAll => (Some(ANY.into()), List::default()),
-            _ => (None, self.port_texts().into_iter().collect()),
+            Verdict::Allow(_) | Verdict::Deny => (None, self.port_texts().into_iter().collect()),
         };
         let (access, sources) = match &self.verdict {
             Verdict::Allow(sources) => ("Allow", sources.iter().map(Name::to_string).collect()),

@@ -8,8 +8,12 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../docs/annotatio
 const MARK: &str = "<!-- The rest of this page is generated from crates/services/plan/src/parse/annotation.rs. -->\n";
 
 #[test]
-fn the_page_lists_all_of_upstreams_annotations() {
-    assert_eq!(annotation::all().count(), 45);
+fn all_of_upstreams_annotations_are_declared() {
+    assert_eq!(annotation::all().count(), 45, "upstream has 45; add any new one to this count");
+}
+
+#[test]
+fn the_page_lists_every_annotation() {
     let page = fs::read_to_string(PAGE).unwrap();
     let (introduction, tables) = page.split_once(MARK).unwrap();
     if std::env::var_os("LAZULI_UPDATE_DOCS").is_some() {

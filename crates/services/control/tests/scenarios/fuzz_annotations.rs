@@ -13,9 +13,9 @@ const PREFIX_ID: &str =
     "/subscriptions/s/resourceGroups/rg/providers/Microsoft.Network/publicIPPrefixes/block";
 const NO_SECURITY_RULES: &str = "azure-disable-load-balancer-nsg-rule";
 
-/// Valid values, told from the description, so that a new annotation is covered too.
+/// Valid values, told from the description, so that a new annotation of a known type is covered too.
 fn samples(declared: &Declared) -> &'static [&'static str] {
-    let by_description: [(&str, &[&str]); 11] = [
+    let by_description: [(&str, &[&str]); 13] = [
         ("`true`", &["true", "false"]),
         ("CIDR", &["203.0.113.0/24", "192.0.2.0/25, 2001:db8::/32"]),
         ("service tag", &["AzureFrontDoor.Backend", "VirtualNetwork,AzureCloud"]),
@@ -27,10 +27,12 @@ fn samples(declared: &Declared) -> &'static [&'static str] {
         ("key=value", &["team=web,cost=1"]),
         ("`http`", &["http", "https"]),
         ("name", &["nodes", "ilb", "rg", "__auto__"]),
+        ("DNS label", &["shop", "80"]),
+        ("text", &["/healthz", "80", "shop"]),
     ];
     let description = (declared.describe)();
     let found = by_description.into_iter().find(|(word, _)| description.contains(word));
-    found.map_or(&["/healthz", "80", "shop"], |(_, samples)| samples)
+    found.unwrap_or_else(|| panic!("add samples of {description}")).1
 }
 
 fn damaged_annotation() -> impl Strategy<Value = (String, String)> {

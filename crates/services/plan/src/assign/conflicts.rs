@@ -8,12 +8,12 @@ use foldhash::HashMap;
 use reconcile::{ServiceId, Step, View, refuse, wait};
 
 use super::target::{Target, TargetAddress, TargetIp};
-use crate::adopt::{ObservedService, frontend_port};
+use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
-use crate::observe::ObservedFrontend;
+use crate::observe::{ObservedFrontend, frontend_port};
 use crate::parse::annotation::{ADDITIONAL_IPS, DNS_LABEL};
-use crate::parse::{DesiredService, Protocol, Service};
+use crate::parse::{DesiredService, Ports, Protocol, Service};
 use crate::tags::DNS_HOLDER;
 
 /// What the Services have or ask for, and what older Services have taken in this plan.
@@ -102,33 +102,11 @@ impl<'a> Taken<'a> {
         for (address, is_additional) in additional.chain(own) {
             let mut ports = desired.frontend_ports();
             ports.retain(|(_, port)| is_additional || desired.ports_without_rule.contains(port));
-            let clash = |other: &ObservedService<'_>| {
-                let all = other.service.versions();
-                let there = all.filter(|it| !it.frontend_ports().is_disjoint(&ports));
-                // Valid settings for that address and port replace the last applied ones, or two edits
-                // would wait for each other.
-                let asked = other.service.asked();
-                let is_replaced = other.service.problem.is_none()
-                    && other.service.versions().all(|it| {
-                        (it.is_internal, &it.addresses) == (asked.is_internal, &asked.addresses)
-                    });
-                let in_force = if is_replaced { 1 } else { usize::MAX };
-                let known = there.take(in_force).find_map(|it| match &it.access {
-                    it if it.is_restricted && *it != desired.access => Some("restricts that port"),
-                    it if desired.access.denies_others && !it.needs_rules() => {
-                        Some("admits others on that port")
-                    }
-                    _ => None,
-                });
-                // A refused Service without a record goes on with settings that only Azure shows.
-                let is_unknown = other.service.problem.is_some()
-                    && other.service.applied.is_none()
-                    && other.rules().any(|(rule, _)| ports.contains(&frontend_port(rule)));
-                known.or(is_unknown.then_some("may restrict that port"))
-            };
             let others = self.users.get(&address).into_iter().flatten();
             let mut others = others.filter(|it| it.id() != service.id());
-            if let Some((other, clash)) = others.find_map(|it| Some((it, clash(it)?))) {
+            if let Some((other, clash)) =
+                others.find_map(|it| Some((it, clash(desired, &ports, it)?)))
+            {
                 let field = if is_additional { ADDITIONAL_IPS.key() } else { "spec.ports".into() };
                 let other = &other.service.key;
                 return refuse(format!(
@@ -305,4 +283,35 @@ impl<'a> Taken<'a> {
         }
         Ok(())
     }
+}
+
+/// Why the `other` Service cannot have these ports of its address opened as `desired` asks, if it cannot.
+fn clash(
+    desired: &DesiredService,
+    ports: &Ports,
+    other: &ObservedService<'_>,
+) -> Option<&'static str> {
+    let (service, asked) = (other.service, other.service.asked());
+    let mut there = service.versions().filter(|it| !it.frontend_ports().is_disjoint(ports));
+    let objection = |theirs: &DesiredService| match &theirs.access {
+        it if it.is_restricted && *it != desired.access => Some("restricts that port"),
+        it if desired.access.denies_others && !it.needs_rules() => {
+            Some("admits others on that port")
+        }
+        _ => None,
+    };
+    // Valid settings for that address and port replace the last applied ones, or two edits would wait for
+    // each other.
+    let stays = |it: &DesiredService| {
+        (it.is_internal, &it.addresses) == (asked.is_internal, &asked.addresses)
+    };
+    let known = match service.problem.is_none() && service.versions().all(stays) {
+        true => there.next().and_then(objection),
+        false => there.find_map(objection),
+    };
+    // A refused Service without a record goes on with settings that only Azure shows.
+    let is_unknown = service.problem.is_some()
+        && service.applied.is_none()
+        && other.rules().any(|(rule, _)| ports.contains(&frontend_port(rule)));
+    known.or(is_unknown.then_some("may restrict that port"))
 }

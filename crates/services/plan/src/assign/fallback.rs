@@ -4,25 +4,60 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::model::{Rule, State};
-use reconcile::Family;
+use reconcile::{Blocked, Family, Step};
 
-use crate::adopt::{ObservedService, destination};
+use super::target::Target;
+use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
-use crate::observe::{ObservedFrontend, admits_more_than};
+use crate::observe::{ObservedFrontend, admits_more_than, floats};
 use crate::parse::{Applied, Port};
 
-/// Unless a change of ours has come after the last applied settings, going back is a repair of drift.
-pub fn may_go_back(input: Input<'_>, it: &ObservedService<'_>, applied: &Applied) -> bool {
-    it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, applied, it))
+/// Leaving a refused change out of the next write is not enough if a failed write has left it in
+/// the resource, or if the Service has given up its old load balancer for it.
+pub fn must_go_back<'a>(
+    input: Input<'a>,
+    it: &ObservedService<'a>,
+    present: &Step<Target<'a>>,
+) -> Option<Blocked> {
+    let network = input.network;
+    let balancers = network.balancers.iter().map(|it| (it.id(), it.state()));
+    let resources = balancers.chain(network.group().map(|it| (it.id(), it.state())));
+    let mut failed = resources.filter(|(_, state)| *state == State::Failed).map(|(id, _)| id);
+    let moved_to = present.as_ref().ok().filter(|target| {
+        it.service.applied.as_ref().is_some_and(|applied| {
+            applied.revision.desired.is_internal == target.desired().is_internal
+                && applied.balancer != target.balancer.name()
+                && !it.rules().any(|(_, frontend)| applied.balancer == frontend.balancer.name())
+        })
+    });
+    let refused = moved_to.and_then(|target| input.admit(it.id(), &target.balancer).err());
+    let refused = refused.filter(|blocked| matches!(blocked, Blocked::Refuse(_)));
+    refused.or_else(|| failed.find_map(|id| input.admit(it.id(), id).err()))
 }
 
-/// Whether another program has gone on from the last applied settings, to rules that Azure has taken.
-/// Those are not what a failed write left, so there is nothing to go back from.
-pub fn is_overtaken(it: &ObservedService<'_>, applied: &Applied) -> bool {
-    !it.is_status_behind()
-        && it.parts.iter().all(|parts| parts.balancer.state() != State::Failed)
-        && !has_only_its_rules(it, applied)
+/// The settings to go back to from a failed write. Rules that another program has gone on to, and that Azure
+/// has taken, are not what that write left, so then there is nothing to go back from.
+pub fn after_failed_write<'a>(it: &ObservedService<'a>) -> Option<&'a Applied> {
+    let has_failed = it.parts.iter().any(|parts| parts.balancer.state() == State::Failed);
+    standing_record(it)
+        .filter(|was| it.is_status_behind() || has_failed || has_only_its_rules(it, was))
+}
+
+/// The settings to go back to from refused ones. Unless a change of ours has come after them, going back is
+/// a repair of drift.
+pub fn after_refusal<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
+    standing_record(it).filter(|was| {
+        it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, was, it))
+    })
+}
+
+/// The last applied settings, unless the status has other addresses or Azure has confirmed later ones.
+fn standing_record<'a>(it: &ObservedService<'a>) -> Option<&'a Applied> {
+    it.service.applied.as_ref().filter(|applied| {
+        BTreeSet::from_iter(&applied.addresses) == BTreeSet::from_iter(&it.service.reported)
+            && !it.is_ahead_of_status()
+    })
 }
 
 fn has_only_its_rules(it: &ObservedService<'_>, applied: &Applied) -> bool {
@@ -32,9 +67,7 @@ fn has_only_its_rules(it: &ObservedService<'_>, applied: &Applied) -> bool {
         desired.ports.iter().map(move |port| (name(port), desired.floats(family)))
     });
     let rules: BTreeSet<_> = rules.collect();
-    reported_rules(it, applied).all(|(rule, _)| {
-        rules.contains(&(rule.name.clone(), rule.properties.floating_ip == Some(true)))
-    })
+    reported_rules(it, applied).all(|(rule, _)| rules.contains(&(rule.name.clone(), floats(rule))))
 }
 
 /// Its rules that may stay on the recorded addresses. Whoever had finished a move to another would have reported that.
@@ -53,9 +86,7 @@ fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> b
     let (desired, present) = (&*applied.revision.desired, &it.service.asked().access);
     let admits_newer_sources = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
         let ports = it.backend_ports(rule);
-        let is_there = |address: &IpAddr| {
-            destination(rule, frontend).is_some_and(|to| to.is_none_or(|to| to == *address))
-        };
+        let is_there = |address: &IpAddr| !floats(rule) || frontend.address == Some(*address);
         let entries = input.network.group().into_iter().flat_map(|group| &group.rules);
         entries.filter(|entry| entry.is_as_written && entry.concerns(&ports)).any(|entry| {
             let exceeds = |access, at| admits_more_than(entry.resource, access, Family::of(at));

@@ -199,9 +199,7 @@ impl<'a> FrontendResolver<'_, 'a> {
             renames = self.input.network.private_link_on(self.balancer, frontend.name()).is_none();
         }
         let is_being_dropped =
-            self.input.observed.pending.get(self.balancer).is_some_and(|effect| {
-                frontend.address.is_some_and(|address| effect.addresses.contains(&address))
-            });
+            frontend.address.is_some_and(|it| self.input.is_being_dropped(self.balancer, it));
         let state = self.observed_balancer().map(ObservedBalancer::state);
         let was_confirmed =
             frontend.address.is_some_and(|it| self.service.service.reported.contains(&it));
@@ -223,12 +221,10 @@ impl<'a> FrontendResolver<'_, 'a> {
 
     fn holds_by_ip(&self, ip: &Option<TargetIp<'a>>) -> bool {
         ip.as_ref().and_then(|ip| ip.observed).is_some_and(|ip| {
-            let is_being_deleted =
-                self.input.observed.pending.get(ip.id()).is_some_and(|it| it.deletes);
             ip.holds_its_address()
                 && ip.address.is_some()
                 && ip.state() != State::Deleting
-                && !is_being_deleted
+                && !self.input.is_being_deleted(ip.id())
         })
     }
 

@@ -20,7 +20,6 @@ use reconcile::{Blocked, Notice, ServiceId, Step, View, refuse, wait};
 
 use self::cluster_name::NameCheck;
 use self::conflicts::Taken;
-use self::fallback::{is_overtaken, may_go_back};
 use self::frontend::FrontendResolver;
 pub use self::frontend::{is_deletable, read_private_links, subnet, zones};
 use self::placement::Placement;
@@ -75,6 +74,11 @@ impl<'a> Assignment<'a> {
 
     pub fn is_refused(&self) -> bool {
         matches!(self.blocked, Some(Blocked::Refuse(_)))
+    }
+
+    /// Whether it is refused, and goes on with what Azure shows for want of last applied settings.
+    pub fn is_refused_without_settings(&self) -> bool {
+        matches!(self.intent, Intent::Keep) && self.is_refused()
     }
 
     /// What a Service that is gone has left counts only if it is to be removed.
@@ -189,56 +193,30 @@ struct Assigner<'v, 'a> {
 }
 
 impl<'a> Assigner<'_, 'a> {
-    /// The present settings, or else the last applied ones, or else what it has.
+    /// | The present settings | The Service gets |
+    /// |---|---|
+    /// | Can be served | Those |
+    /// | Wait for something | What it has |
+    /// | Are refused, or failed in Azure | The last applied ones where they still stand, or else what it has |
+    /// | Failed in Azure, and are its first | Nothing: they are withdrawn |
     fn serve(&mut self, it: &'a ObservedService<'a>) -> (Intent<'a>, Option<Blocked>) {
         let service = it.service;
         let present = match &service.problem {
             Some(problem) => refuse(problem),
             None => self.resolve(it, &service.present, None),
         };
-        let (blocked, applied) = match (self.must_go_back(it, &present), present) {
+        let (blocked, applied) = match (fallback::must_go_back(self.input, it, &present), present) {
             (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
                 return (Intent::Withdraw, Some(blocked));
             }
-            (Some(blocked), _) => {
-                (blocked, service.applied.as_ref().filter(|was| !is_overtaken(it, was)))
-            }
+            (Some(blocked), _) => (blocked, fallback::after_failed_write(it)),
             (None, Ok(target)) => return (Intent::Serve(target), None),
             (None, Err(waiting @ Blocked::Wait(_))) => (waiting, None),
-            (None, Err(refused)) => {
-                (refused, service.applied.as_ref().filter(|was| may_go_back(self.input, it, was)))
-            }
+            (None, Err(refused)) => (refused, fallback::after_refusal(self.input, it)),
         };
-        let applied = applied.filter(|applied| {
-            BTreeSet::from_iter(&applied.addresses) == BTreeSet::from_iter(&service.reported)
-                && !it.is_ahead_of_status()
-        });
         let fallback =
             applied.and_then(|it_was| self.resolve(it, &it_was.revision, Some(it_was)).ok());
         (fallback.map_or(Intent::Keep, Intent::Serve), Some(blocked))
-    }
-
-    /// Leaving a refused change out of the next write is not enough if a failed write has left it in
-    /// the resource, or if the Service has given up its old load balancer for it.
-    fn must_go_back(
-        &self,
-        it: &ObservedService<'a>,
-        present: &Step<Target<'a>>,
-    ) -> Option<Blocked> {
-        let network = self.input.network;
-        let balancers = network.balancers.iter().map(|it| (it.id(), it.state()));
-        let resources = balancers.chain(network.group().map(|it| (it.id(), it.state())));
-        let mut failed = resources.filter(|(_, state)| *state == State::Failed).map(|(id, _)| id);
-        let moved_to = present.as_ref().ok().filter(|target| {
-            it.service.applied.as_ref().is_some_and(|applied| {
-                applied.revision.desired.is_internal == target.desired().is_internal
-                    && applied.balancer != target.balancer.name()
-                    && !it.rules().any(|(_, frontend)| applied.balancer == frontend.balancer.name())
-            })
-        });
-        let refused = moved_to.and_then(|target| self.input.admit(it.id(), &target.balancer).err());
-        let refused = refused.filter(|blocked| matches!(blocked, Blocked::Refuse(_)));
-        refused.or_else(|| failed.find_map(|id| self.input.admit(it.id(), id).err()))
     }
 
     fn resolve(

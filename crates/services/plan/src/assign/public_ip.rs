@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use azure::model::PublicIp;
-use azure::{Kind, ResourceId, Scope};
+use azure::{Kind, Name, ResourceId, Scope};
 use reconcile::{Family, Step, View, refuse};
 
 use super::target::{TargetIp, has_ip_tags};
@@ -39,23 +39,12 @@ pub fn choose<'a>(
                 }
             }
         }
-        AddressSource::Any | AddressSource::Prefix(_) => {
-            let name = names::public_ip(input.settings, service.id(), desired, prefix, family);
-            let named = |name: &str| group.resource(Kind::PUBLIC_IP, name);
-            let is_in_family =
-                |id: &ResourceId| ips.get(id).is_some_and(|it| it.family() == family);
-            let usual = named(&name);
-            if is_in_family(&usual) {
-                usual
-            } else {
-                let [plain, suffixed] = names::other_public_ips(&name, family).map(|it| named(&it));
-                match () {
-                    () if is_in_family(&plain) => plain,
-                    () if is_in_family(&suffixed) || ips.get(&usual).is_some() => suffixed,
-                    () => usual,
-                }
-            }
-        }
+        AddressSource::Any | AddressSource::Prefix(_) => managed_id(
+            input,
+            desired,
+            family,
+            &names::public_ip(input.settings, service.id(), desired, prefix, family),
+        ),
     };
     let observed = ips.get(&id);
     let problem = match observed {
@@ -81,19 +70,49 @@ pub fn choose<'a>(
         check_ip_tags(input, service.service, ip, wanted)?;
     }
     let dns_label = desired.dns_label.as_ref();
-    let will_free_label = |former: &ObservedIp<'_>| {
-        let frontend = || input.network.frontend_of(former.resource);
-        *former.id() != id
-            && former.dns_label().is_some_and(|it| dns_label.and_then(Option::as_ref) == Some(it))
-            && (former.family(), former.services.len()) == (family, 1)
-            && former.outside_holder.is_none()
-            && frontend().is_none_or(|it| it.user_besides(service.id()).is_none())
-    };
-    let awaits_label =
-        dns_label.is_some() && ips.tagged_with(&service.service.key).any(will_free_label);
+    let awaits_label = dns_label.and_then(Option::as_ref).is_some_and(|label| {
+        let mut formers = ips.tagged_with(&service.service.key).filter(|it| *it.id() != id);
+        formers.any(|it| it.family() == family && will_free(input, service, it, label))
+    });
     let ip =
         TargetIp { id, observed, prefix, dns_label, awaits_label, ip_tags, is_complete: false };
     Ok(ip.judged(&service.claim.key, input.config))
+}
+
+/// The ID of the Service's managed IP: one of its family under any name that it may have, or else a free name.
+fn managed_id(
+    input: Input<'_>,
+    desired: &DesiredService,
+    family: Family,
+    name: &Name,
+) -> ResourceId {
+    let (ips, named) =
+        (&input.network.ips, |name: &str| desired.ip_group.resource(Kind::PUBLIC_IP, name));
+    let is_in_family = |id: &ResourceId| ips.get(id).is_some_and(|it| it.family() == family);
+    let usual = named(name);
+    if is_in_family(&usual) {
+        return usual;
+    }
+    let [plain, suffixed] = names::other_public_ips(name, family).map(|it| named(&it));
+    match () {
+        () if is_in_family(&plain) => plain,
+        () if is_in_family(&suffixed) || ips.get(&usual).is_some() => suffixed,
+        () => usual,
+    }
+}
+
+/// Whether a former IP of the Service has the DNS label, and will go once the Service has left it.
+fn will_free(
+    input: Input<'_>,
+    service: &ObservedService<'_>,
+    ip: &ObservedIp<'_>,
+    label: &Name,
+) -> bool {
+    let frontend = || input.network.frontend_of(ip.resource);
+    ip.dns_label() == Some(label)
+        && ip.services.len() == 1
+        && ip.outside_holder.is_none()
+        && frontend().is_none_or(|it| it.user_besides(service.id()).is_none())
 }
 
 /// Services that disagree about the IP tags of the IP that they share would overwrite each other without end.

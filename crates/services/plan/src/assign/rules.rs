@@ -59,7 +59,7 @@ pub fn wire(
             floating_ip: Some(floats),
             tcp_reset: Some(desired.tcp_reset && (all_ports || port.protocol == Protocol::Tcp)),
             no_outbound_snat: Some(config.disable_outbound_snat),
-            idle_minutes: Some(desired.idle_minutes),
+            idle_minutes: Some(desired.rule_idle_minutes),
             distribution: Some(distribution.into()),
             ..Default::default()
         };

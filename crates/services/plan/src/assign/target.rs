@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use reconcile::Family;
 
 use super::rules::{same_probe, same_rule};
-use crate::adopt::{ObservedService, claim_ports, is_at_home};
+use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
@@ -130,14 +130,14 @@ impl<'a> Target<'a> {
     /// Adds all that writing this target may give the Service.
     pub fn claim(&self, input: Input<'a>, claim: &mut Claim) {
         let desired = self.desired();
-        claim_ports(desired, claim);
+        claim.add_ports_of(desired);
         claim.addresses.extend(self.held_addresses());
         claim.additional_addresses.extend(&desired.additional_addresses);
         claim.has_entries |= desired.access.needs_rules();
         claim.denies |= desired.access.denies_others;
         claim.resources.insert(self.balancer.clone());
         let ips = self.frontends().filter_map(|it| it.ip.as_ref()).filter(|ip| ip.is_managed());
-        claim.resources.extend(ips.map(|ip| &ip.id).filter(|id| !is_at_home(input, id)).cloned());
+        claim.resources.extend(ips.map(|ip| &ip.id).filter(|id| !input.is_at_home(id)).cloned());
         let observed = input.network.balancer(&self.balancer).filter(|_| !self.is_built);
         let pools = self.addresses.iter().map(|address| &address.pool).filter(|_| !self.is_built);
         let new_pools = pools.filter(|pool| observed.is_none_or(|it| it.pool(pool).is_none()));

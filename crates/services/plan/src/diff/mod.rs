@@ -5,7 +5,9 @@
 
 mod balancer;
 mod drain;
+mod failed_nics;
 mod findings;
+mod guard;
 mod machines;
 mod pools;
 mod private_link;

@@ -1,27 +1,20 @@
 //! The writes that bring Nodes into backend pools and out of them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 
 use azure::config::PoolType;
-use azure::model::{Interface, Link, Pool, State, Vm};
-use azure::{Kind, ResourceId, Scope};
-use foldhash::HashMap;
-use reconcile::{
-    Action, Blocked, Family, Notice, Precondition, ServiceId, Step, Write, brake, refuse, wait,
-};
+use azure::model::{Link, Pool, State};
+use reconcile::{Action, Blocked, Precondition, Step, Write, brake, refuse, wait};
 use serde_json::json;
 
+use super::failed_nics;
 use super::findings::Differ;
+use super::guard::Guard;
 use super::machines::{MachineEdits, read_members, read_models};
-use crate::adopt::backend_port;
-use crate::assign::{Assignment, Target, read_private_links};
-use crate::node::Node;
-use crate::observe::{ObservedBalancer, ObservedRule};
-use crate::parse::Ports;
-use crate::pools::{Fill, Member, NodeAddresses, PoolMembership, Pools};
-use crate::security_rule::{Shape, Verdict};
+use crate::assign::read_private_links;
+use crate::observe::ObservedBalancer;
+use crate::pools::{Fill, NodeAddresses, PoolMembership, Pools};
 
 const HELD: &str = "many Nodes vanished while their machines run, so the brake keeps them in the \
                     backend pool; see --brake-percent";
@@ -58,7 +51,7 @@ pub fn diff<'a>(
     }
     for balancer in &differ.input.network.balancers {
         if !machines.is_emptying(balancer.id()) {
-            reapply_failed_nics(differ, balancer, machines);
+            failed_nics::reapply(differ, balancer, machines);
         }
     }
 }
@@ -75,9 +68,7 @@ struct Filler<'f, 'v, 'a> {
 impl<'a> Filler<'_, '_, 'a> {
     fn is_open(&self) -> bool {
         let id = self.balancer.id();
-        let is_being_deleted =
-            self.differ.input.observed.pending.get(id).is_some_and(|it| it.deletes);
-        !(is_being_deleted
+        !(self.differ.input.is_being_deleted(id)
             || self.machines.is_emptying(id)
             || self.balancer.state() == State::Deleting)
     }
@@ -89,74 +80,8 @@ impl<'a> Filler<'_, '_, 'a> {
         waiting.into_iter()
     }
 
-    /// Tells whether the deny entries of the pool's rules are in place on a machine's addresses.
-    fn is_guarded(&self) -> impl Fn(&[IpAddr]) -> bool + use<'a> {
-        let input = self.differ.input;
-        let (group, family) = (input.network.group(), self.pool.family);
-        // `None` leaves it to the entries that other Nodes have.
-        let denies = |it: &Assignment<'_>| {
-            let is_built = it.target().is_some_and(|it| it.is_built_on(&self.pool.balancer));
-            let may_deny = || {
-                input.hides_entries_for_now()
-                    || it.claim.denies
-                    || it.service().versions().any(|it| it.access.denies_others)
-            };
-            // A security group that cannot be read does not show those.
-            let denies = it.denies_on(&self.pool.balancer, self.pool.fill < Fill::Changing)
-                || (!is_built && input.network.security_group.is_err() && may_deny());
-            (denies || is_built).then_some(denies)
-        };
-        let users = self.differ.services.iter();
-        let is_being_written =
-            |it: &&Assignment<'_>| it.observed.pending.contains(&self.balancer.id());
-        let coming = users
-            .clone()
-            .filter(is_being_written)
-            .filter_map(Assignment::target)
-            .flat_map(Target::rules);
-        let denying: HashMap<_, _> = users.filter_map(|it| Some((it.id(), denies(it)?))).collect();
-        let on_nodes = group.iter().flat_map(|it| &it.rules).filter(|it| {
-            it.is_ours
-                && it.denies()
-                && it
-                    .addresses
-                    .iter()
-                    .any(|it| Family::of(*it) == family && self.nodes.standing(*it).is_some())
-        });
-        let denied: Ports = on_nodes.filter_map(ObservedRule::ports).flatten().collect();
-        let rules = self.balancer.resource.properties.rules.iter().chain(coming).filter(|it| {
-            self.observed.name == it.properties.pool_name()
-                && it.properties.floating_ip != Some(true)
-        });
-        let ports = rules.filter_map(|rule| {
-            let asks = ServiceId::in_name(&rule.name).and_then(|it| denying.get(&it).copied());
-            backend_port(rule).filter(|port| asks.unwrap_or_else(|| denied.contains(port)))
-        });
-        // The write under way may have the rules of settings that have since been edited.
-        let written =
-            self.differ.services.iter().filter(is_being_written).filter(|it| it.claim.denies);
-        let ports = ports.chain(written.flat_map(|it| &it.claim.node_ports).copied());
-        // A port has one set of entries, and the Service that asks for it decides.
-        let asked =
-            self.differ.progress.iter().flat_map(|it| &it.flows).filter(|it| it.is_on_nodes);
-        let open =
-            asked.filter(|it| !it.addresses.is_empty() && !it.shapes.iter().any(Shape::is_guard));
-        let open: Ports = open.flat_map(|it| &it.ports).copied().collect();
-        let shapes = Shape::for_ports(
-            &Verdict::Deny,
-            family,
-            &ports.filter(|it| !open.contains(it)).collect(),
-        );
-        let group = group.filter(|it| it.in_effect.is_ok());
-        move |addresses| {
-            let addresses = addresses.iter().filter(|it| Family::of(**it) == family);
-            let has = |shape| {
-                addresses.clone().all(|it| {
-                    group.is_some_and(|group| group.has(shape, *it) && !group.is_changing(*it))
-                })
-            };
-            shapes.is_empty() || (addresses.clone().next().is_some() && shapes.iter().all(has))
-        }
+    fn guard(&self) -> Guard<'a> {
+        Guard::new(self.differ, self.nodes, self.pool, self.balancer, self.observed)
     }
 
     fn by_interface(&mut self) -> Step<()> {
@@ -171,8 +96,8 @@ impl<'a> Filler<'_, '_, 'a> {
         if self.pool.joins.is_empty() || !self.pool.takes_members {
             return Ok(());
         }
-        let (waiting, is_guarded) = (self.waiting(), self.is_guarded());
-        for join in self.pool.joins.iter().filter(|it| is_guarded(&it.node.addresses)) {
+        let (waiting, guard) = (self.waiting(), self.guard());
+        for join in self.pool.joins.iter().filter(|it| guard.is_in_place_on(&it.node.addresses)) {
             let edit = self.machines.edit(join.member, Some(join.node));
             edit.join.insert((join.slot, self.pool.id.clone()));
             edit.awaited_by.extend(waiting.clone());
@@ -216,7 +141,7 @@ impl<'a> Filler<'_, '_, 'a> {
         let new = pool.members.iter().filter(|(_, it)| matches!(it, Cow::Owned(_)));
         let mut new: Vec<_> =
             new.filter(|_| pool.takes_members).map(|(address, _)| *address).collect();
-        if !new.is_empty() && !self.is_guarded()(&new) {
+        if !new.is_empty() && !self.guard().is_in_place_on(&new) {
             // Nodes that wait for their deny entries hold up a removal only if no other Node stays.
             let wanted = pool.nodes.iter().flatten().filter_map(|it| it.address(pool.family));
             if wanted.count() <= new.len() {
@@ -298,60 +223,4 @@ impl<'a> Filler<'_, '_, 'a> {
         self.differ.diff.writes.push(write);
         Ok(())
     }
-}
-
-/// A Failed NIC in any pool makes Azure refuse every write to that load balancer, until the NIC is sent again.
-fn reapply_failed_nics<'a>(
-    differ: &mut Differ<'_, 'a>,
-    balancer: &'a ObservedBalancer<'a>,
-    machines: &mut MachineEdits<'a>,
-) {
-    let (input, id) = (differ.input, balancer.id());
-    let mut users = differ.services.iter().filter(|it| it.depends_on(input, id)).peekable();
-    if users.peek().is_none() {
-        return;
-    }
-    // The NICs' list can be minutes old.
-    let mut strikes = users.filter_map(|it| input.memory.quarantine.strike(it.id(), id));
-    if strikes.any(|strike| strike.problem.mentions("/networkInterfaces/")) {
-        let links = balancer
-            .resource
-            .properties
-            .pools
-            .iter()
-            .flat_map(|it| it.properties.interfaces.iter());
-        let groups = links.filter(|it| it.id.is_under(Kind::INTERFACE)).map(|it| it.id.group());
-        for group in groups.collect::<BTreeSet<_>>() {
-            differ.view.watch(&Scope::Interfaces(group), id);
-        }
-    }
-    let nics = differ.view.all::<Interface>(|scope| matches!(scope, Scope::Interfaces(_)));
-    let failed = nics.map(Member::Nic).filter(|nic| nic.state() == State::Failed);
-    for nic in failed.filter(|nic| nic.pools().any(|pool| pool.is_inside(id))) {
-        if let Some(node) = node_with(differ, nic.id()) {
-            let message = format!(
-                "{} is Failed and blocks {}; it is being applied again",
-                nic.id().short(),
-                id.short()
-            );
-            differ
-                .diff
-                .node_notices
-                .insert((node.name.clone(), Notice { reason: "ReapplyingFailedNIC", message }));
-            machines.edit(nic, Some(node));
-        }
-    }
-}
-
-fn node_with<'a>(differ: &mut Differ<'_, 'a>, nic: &ResourceId) -> Option<&'a Node> {
-    let has_it = |vm: &Vm| {
-        let mut links = vm.properties.network_profile.iter().flat_map(|it| &*it.network_interfaces);
-        links.any(|link| link.id == *nic)
-    };
-    let (input, view) = (differ.input, &mut *differ.view);
-    input.cluster.nodes.values().find(|node| {
-        let id = node.find_machine(view).ok().flatten();
-        let id = id.filter(|id| id.is(Kind::VM) && id.is_in(&input.config.group));
-        id.is_some_and(|id| view.machine(&id).is_ok_and(|vm| vm.is_some_and(has_it)))
-    })
 }

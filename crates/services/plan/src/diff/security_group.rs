@@ -37,7 +37,7 @@ pub fn diff<'a>(
     let mut changed: Changed = rendered.lacking.clone();
     let (mut edits, mut touched) = (BTreeMap::new(), BTreeSet::new());
     for (rule, untouched) in
-        group.rules.iter().zip(&rendered.untouched).filter(|(rule, _)| rule.is_ours)
+        group.rules.iter().zip(&rendered.left.addresses).filter(|(rule, _)| rule.is_ours)
     {
         let (shape, mut addresses) = wanted.remove(&rule.resource.name).unzip();
         let addresses = &addresses.take().unwrap_or_default() | untouched;
@@ -128,7 +128,7 @@ fn blame_removal(
 }
 
 fn form_for(group: &ObservedGroup<'_>, rendered: &RenderedGroup<'_>) -> Form {
-    let ours = || group.rules.iter().zip(&rendered.untouched).filter(|(rule, _)| rule.is_ours);
+    let ours = || group.rules.iter().zip(&rendered.left.addresses).filter(|(rule, _)| rule.is_ours);
     let count = |rule: &SecurityRule| rule.properties.all_destinations().count();
     let all: usize = group.resource.properties.rules.iter().map(count).sum();
     let replaced: usize =
@@ -148,11 +148,13 @@ fn form_for(group: &ObservedGroup<'_>, rendered: &RenderedGroup<'_>) -> Form {
 /// The rules that have these entries.
 fn by_name(
     group: &ObservedGroup<'_>,
-    RenderedGroup { entries, left_edited, .. }: &RenderedGroup<'_>,
+    RenderedGroup { entries, left, .. }: &RenderedGroup<'_>,
     form: Form,
 ) -> BTreeMap<Name, (Shape, BTreeSet<IpAddr>)> {
-    let users =
-        group.rules.iter().filter(|it| !it.is_ours || left_edited.contains(&it.resource.name));
+    let users = group
+        .rules
+        .iter()
+        .filter(|it| !it.is_ours || left.edited_rules.contains(&it.resource.name));
     let users: HashMap<_, _> = users.map(|it| (&it.resource.name, it)).collect();
     let name = |(shape, mut addresses): (Shape, BTreeSet<IpAddr>)| {
         let mut name = shape.name(form);

@@ -27,7 +27,7 @@ pub struct ObservedFrontend<'a> {
     /// `None` also if its public IP has not been read.
     pub address: Option<IpAddr>,
     /// Its public IP is ours and static, and so keeps the address when the frontend goes.
-    pub has_managed_ip: bool,
+    pub ip_holds_address: bool,
     /// The Service that it is named after. Any other frontend is the user's.
     pub namesake: Option<ServiceId>,
     pub rules: Vec<&'a Rule>,
@@ -54,7 +54,7 @@ impl<'a> ObservedBalancer<'a> {
                 balancer: &resource.id,
                 is_on_our_balancer: is_ours,
                 address: ip.map_or_else(|| frontend.properties.private_address(), |ip| ip.address),
-                has_managed_ip: ip.is_some_and(|ip| ip.holds_its_address()),
+                ip_holds_address: ip.is_some_and(|ip| ip.holds_its_address()),
                 namesake: ServiceId::in_name(&frontend.name),
                 rules: Vec::new(),
                 other_user: None,

@@ -2,6 +2,7 @@
 
 mod balancer;
 mod public_ip;
+mod rule;
 mod security_group;
 
 use std::net::IpAddr;
@@ -15,6 +16,7 @@ use reconcile::{ServiceId, Step, View};
 
 pub use self::balancer::{ObservedBalancer, ObservedFrontend, Parts};
 pub use self::public_ip::{ObservedIp, PublicIps, ip_scope};
+pub use self::rule::{Destination, backend_port, destination, floats, frontend_port, node_port};
 pub use self::security_group::{LegacyRule, ObservedGroup, ObservedRule, admits_more_than};
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;

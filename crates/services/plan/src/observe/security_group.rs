@@ -99,6 +99,11 @@ impl<'a> ObservedGroup<'a> {
         wanted.ports.iter().all(|port| shapes.clone().any(|shape| shape.covers(wanted, *port)))
     }
 
+    /// The same, if no write under way may change that.
+    pub fn keeps_having(&self, wanted: &Shape, address: IpAddr) -> bool {
+        self.has(wanted, address) && !self.is_changing(address)
+    }
+
     /// The allow rules of ours for one of these ports of the address.
     fn allow_rules_at(
         &self,

@@ -21,14 +21,19 @@ const SPEC_RANGES: &str = "spec.loadBalancerSourceRanges";
 /// The sources of one allow rule, sorted as text: one service tag, or ranges.
 pub type Sources = Arc<[Name]>;
 
+/// It is stored as JSON in the last applied settings and in the ledger, so a field keeps its name there, and an
+/// older record gives a new field its default. The methods that decide take it apart without `..`, so that
+/// the compiler leads a new field to them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Access {
     /// Aggregated and sorted, since Azure refuses overlapping ranges in one rule.
     ranges: Vec<IpNet>,
-    tags: BTreeSet<String>,
-    /// The Service names its sources, even if none of them is valid.
+    #[serde(rename = "tags")]
+    service_tags: BTreeSet<String>,
+    /// The Service lists the sources to admit, even if none of them is valid.
     pub is_restricted: bool,
+    /// It has deny entries. The stages go by this alone to put those ahead of rules and of new Nodes.
     pub denies_others: bool,
     /// Its owner keeps the security rules.
     opts_out: bool,
@@ -38,7 +43,7 @@ impl Access {
     /// Those of both families; `None` unless it is restricted.
     pub fn all_sources(&self) -> Option<Vec<Name>> {
         let lists = Family::BOTH.into_iter().flat_map(|family| self.sources(family));
-        let all: std::collections::BTreeSet<_> = lists.flat_map(|list| list.to_vec()).collect();
+        let all: BTreeSet<_> = lists.flat_map(|list| list.to_vec()).collect();
         self.is_restricted.then(|| all.into_iter().collect())
     }
 
@@ -67,7 +72,7 @@ impl Access {
             return Self { opts_out: true, ..Self::default() };
         }
         if !access.is_restricted && !is_internal {
-            access.tags.insert(INTERNET.to_owned());
+            access.service_tags.insert(INTERNET.to_owned());
         }
         access
     }
@@ -98,7 +103,7 @@ impl Access {
             is_restricted: sieve.any_invalid || !ranges.is_empty() || !tags.is_empty(),
             denies_others: sieve.any_invalid,
             ranges: IpNet::aggregate(&ranges),
-            tags: tags.into_iter().map(|tag| tag.0).collect(),
+            service_tags: tags.into_iter().map(|tag| tag.0).collect(),
             opts_out: false,
         }
     }
@@ -113,20 +118,25 @@ impl Access {
             }
         }
         let is_restricted = !tags.iter().any(|it| it == "*" || it.eq_ignore_ascii_case(INTERNET));
-        Self { ranges: IpNet::aggregate(&ranges), tags, is_restricted, ..Self::default() }
+        Self {
+            ranges: IpNet::aggregate(&ranges),
+            service_tags: tags,
+            is_restricted,
+            ..Self::default()
+        }
     }
 
     /// What both admit. A refused Service gets its last applied access, narrowed by its present one.
     #[must_use]
     pub fn narrowed_by(&self, other: &Self) -> Self {
-        let denies_others = self.denies_others || other.denies_others;
-        if !other.is_restricted {
+        let Self { ranges, service_tags, is_restricted, denies_others, opts_out: _ } = other;
+        if !is_restricted {
             return self.clone();
         }
         if !self.is_restricted && !self.opts_out {
             return other.clone();
         }
-        let ranges = self.ranges.iter().chain(&other.ranges).copied();
+        let ranges = self.ranges.iter().chain(ranges).copied();
         let ranges = ranges.filter(|range| self.covers(range) && other.covers(range));
         let both_admit = |tag: &&String| {
             Family::BOTH
@@ -135,16 +145,22 @@ impl Access {
         };
         Self {
             ranges: IpNet::aggregate(&ranges.collect()),
-            tags: self.tags.union(&other.tags).filter(both_admit).cloned().collect(),
+            service_tags: self
+                .service_tags
+                .union(service_tags)
+                .filter(both_admit)
+                .cloned()
+                .collect(),
             is_restricted: true,
-            denies_others,
+            denies_others: self.denies_others || *denies_others,
             opts_out: false,
         }
     }
 
     /// Whether it needs security rules. If not, Azure's default rules or its owner's decide.
     pub fn needs_rules(&self) -> bool {
-        self.is_restricted || !self.tags.is_empty()
+        let Self { ranges: _, service_tags, is_restricted, denies_others: _, opts_out: _ } = self;
+        *is_restricted || !service_tags.is_empty()
     }
 
     /// The sources of each allow rule: one rule for each tag and one for all ranges.
@@ -152,20 +168,21 @@ impl Access {
         let ranges = self.ranges.iter().filter(|range| Family::of(range.addr()) == family);
         let mut ranges: Vec<String> = ranges.map(IpNet::to_string).collect();
         ranges.sort();
-        let tags = self.tags.iter().map(|tag| Sources::from([tag.as_str().into()]));
+        let tags = self.service_tags.iter().map(|tag| Sources::from([tag.as_str().into()]));
         tags.chain((!ranges.is_empty()).then(|| ranges.into_iter().map(Name::from).collect()))
     }
 
     /// Whether a rule's source lies within what was asked for. Health probes always do.
     pub fn admits(&self, source: &str, family: Family) -> bool {
         let is_everyone = |it: &IpNet| it.prefix_len() == 0 && Family::of(it.addr()) == family;
-        !self.is_restricted
+        let Self { ranges, service_tags, is_restricted, denies_others: _, opts_out: _ } = self;
+        !is_restricted
             || source == PROBES
             || match IpNet::parse(source) {
                 Some(range) => self.covers(&range),
                 None => {
-                    self.tags.iter().any(|tag| tag.eq_ignore_ascii_case(source))
-                        || self.ranges.iter().any(is_everyone)
+                    service_tags.iter().any(|tag| tag.eq_ignore_ascii_case(source))
+                        || ranges.iter().any(is_everyone)
                 }
             }
     }

@@ -36,11 +36,12 @@ pub struct DesiredService {
     pub floating_ip: bool,
     pub is_local: bool,
     pub client_affinity: bool,
-    pub idle_minutes: u32,
+    pub rule_idle_minutes: u32,
     pub tcp_reset: bool,
     pub ip_group: ResourceGroup,
     /// `Some(None)` clears the label; `None` leaves it.
     pub dns_label: Option<Option<Name>>,
+    /// The resource tags of a managed public IP.
     pub tags: Tags,
     /// `None` also if an entry is malformed. A typing mistake must not cost an address.
     pub ip_tags: Option<BTreeMap<String, String>>,
@@ -99,7 +100,7 @@ impl DesiredService {
             floating_ip: !reader.is_on(&a::NO_FLOATING_IP),
             is_local,
             client_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
-            idle_minutes: reader.get(&a::IDLE_MINUTES).map_or(0, |minutes| minutes.0),
+            rule_idle_minutes: reader.get(&a::IDLE_MINUTES).map_or(0, |minutes| minutes.0),
             tcp_reset: config.sku == Sku::Standard && !reader.is_on(&a::NO_TCP_RESET),
             ip_group,
             dns_label: None,
@@ -133,6 +134,11 @@ impl DesiredService {
         !(self.is_internal && family == Family::V6) && (self.floating_ip || takes_all_ports)
     }
 
+    /// Whether its rules in some family send packets to the Nodes' own addresses.
+    pub fn leads_to_node_ports(&self) -> bool {
+        !self.addresses.keys().all(|family| self.floats(*family))
+    }
+
     pub fn frontend_ports(&self) -> Ports {
         self.ports.iter().map(|port| (port.protocol, port.number)).collect()
     }
@@ -158,7 +164,7 @@ impl DesiredService {
         let limit = if self.is_internal { present.access.clone() } else { present.public_access() };
         self.access = self.access.narrowed_by(&limit);
         self.listeners.retain(|it| !present.ports_without_rule.contains(&it.port.number));
-        if !self.addresses.keys().all(|family| self.floats(*family)) {
+        if self.leads_to_node_ports() {
             let is_held = |it: &Port| {
                 it.node_port.is_none_or(|number| present.has_node_port((it.protocol, number)))
             };
@@ -186,7 +192,7 @@ impl DesiredService {
     }
 
     fn check_combinations(&self, reader: &mut Reader<'_>) {
-        if !self.addresses.keys().all(|family| self.floats(*family)) {
+        if self.leads_to_node_ports() {
             for listener in self.listeners.iter().filter(|listener| !listener.all_ports) {
                 node_port(listener.port, reader);
             }

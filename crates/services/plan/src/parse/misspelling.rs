@@ -42,31 +42,40 @@ pub fn meant_by(key: &str) -> Option<Meant> {
         return None;
     }
     let typed = letters(&port.map_or(name.into(), |port| name.replacen(port, "", 1)));
-    // Other clouds' keys have our prefix too, and start with the cloud's name.
-    let is_our_word = |word: &str| {
-        a::all()
-            .filter(|it| it.restricts)
-            .any(|it| it.name.split(['-', '_']).any(|it| it.eq_ignore_ascii_case(word)))
-    };
-    let starts_like_ours = name.split(['-', '_']).next().is_some_and(is_our_word);
-    let is_addressed_to_us = typed.contains("azure") || (prefix == PREFIX && starts_like_ours);
+    let is_ours = is_addressed_to_us(prefix, name, &typed);
+    let near = nearly_spelled(prefix, &typed);
+    if let Some(declared) = near.or_else(|| cued_by(&typed).filter(|_| is_ours)) {
+        let (name, restricts) = (spelled(declared), declared.restricts);
+        return Some(Meant { name, restricts, is_guess: near.is_none() });
+    }
+    let nearest = || a::all().map(spelled).min_by_key(|known| strsim::levenshtein(name, known));
+    let name = (prefix == PREFIX && is_ours).then(nearest)??;
+    Some(Meant { name, restricts: false, is_guess: true })
+}
+
+/// Other clouds' keys have our prefix too, and start with the cloud's name.
+fn is_addressed_to_us(prefix: &str, name: &str, typed: &str) -> bool {
+    let mut our_words = a::all().filter(|it| it.restricts).flat_map(|it| it.name.split(['-', '_']));
+    let first = name.split(['-', '_']).next().unwrap_or_default();
+    typed.contains("azure")
+        || (prefix == PREFIX && our_words.any(|it| it.eq_ignore_ascii_case(first)))
+}
+
+/// The annotation whose letters are nearly the `typed` ones, or the same but for a leading `azure`.
+fn nearly_spelled(prefix: &str, typed: &str) -> Option<&'static Declared> {
     let edits = |known: &str| match known.strip_prefix("azure") {
         Some(rest) if rest == typed && (prefix == PREFIX || rest.starts_with("loadbalancer")) => {
             Some(0)
         }
         _ if known.len().abs_diff(typed.len()) > MOST_EDITS => None,
-        _ => Some(strsim::osa_distance(known, &typed)).filter(|edits| *edits <= MOST_EDITS),
+        _ => Some(strsim::osa_distance(known, typed)).filter(|edits| *edits <= MOST_EDITS),
     };
     let near = a::all().filter_map(|it| Some((edits(&letters(&it.name.replace(PORT, "")))?, it)));
-    let cued = || CUES.iter().find(|(cue, _)| is_addressed_to_us && typed.contains(cue));
-    let near = near.min_by_key(|(edits, _)| *edits).map(|it| it.1);
-    if let Some(declared) = near.or(cued().map(|it| it.1)) {
-        let (name, restricts) = (spelled(declared), declared.restricts);
-        return Some(Meant { name, restricts, is_guess: near.is_none() });
-    }
-    let nearest = || a::all().map(spelled).min_by_key(|known| strsim::levenshtein(name, known));
-    let name = (prefix == PREFIX && is_addressed_to_us).then(nearest)??;
-    Some(Meant { name, restricts: false, is_guess: true })
+    near.min_by_key(|(edits, _)| *edits).map(|it| it.1)
+}
+
+fn cued_by(typed: &str) -> Option<&'static Declared> {
+    CUES.iter().find(|(cue, _)| typed.contains(cue)).map(|it| it.1)
 }
 
 fn letters(name: &str) -> String {
@@ -110,6 +119,21 @@ mod tests {
             ("~port_http_no_lb_rule", "port_{N}_no_lb_rule"),
         ] {
             assert_eq!(restriction(key).as_deref(), Some(meant), "{key}");
+        }
+    }
+
+    #[test]
+    fn every_restriction_has_a_cue_that_leads_back_to_it() {
+        for declared in a::all().filter(|it| it.restricts) {
+            // The two lists of ranges are united, so one stands for both.
+            let is_twin = declared.name == a::SOURCE_RANGES.declared.name;
+            let meant = if is_twin { a::ALLOWED_RANGES.declared.name } else { declared.name };
+            let cued = cued_by(&letters(declared.name)).map(|it| it.name);
+            assert_eq!(
+                cued,
+                Some(meant),
+                "give it a word in CUES, ahead of those that it contains"
+            );
         }
     }
 

@@ -7,7 +7,7 @@ use azure::{Name, ResourceId};
 use reconcile::Family;
 
 use crate::advance::{Phase, Progress, is_closed};
-use crate::assign::{Assignment, Intent, Target, TargetFrontend};
+use crate::assign::{Assignment, Target, TargetFrontend};
 use crate::input::Input;
 use crate::names;
 use crate::observe::{ObservedBalancer, ObservedFrontend};
@@ -52,7 +52,7 @@ pub fn render<'a>(
                 part.build(input, service, target, progress);
             } else if progress.is_retiring || service.is_withdrawn_from(input, id) {
                 part.retire(service, id, here, progress);
-            } else if matches!(service.intent, Intent::Keep) && service.is_refused() {
+            } else if service.is_refused_without_settings() {
                 part.narrow(service, id);
             }
             if progress.is_retiring || part.rules.is_some() {
@@ -102,7 +102,7 @@ impl<'a> BalancerPart<'a> {
             // This very plan may give it entries, to deny others at its old rules.
             let may_be_listed = |old: &ObservedFrontend<'_>| {
                 !is_closed(input, &service.claim, old)
-                    || (!old.has_managed_ip
+                    || (!old.ip_holds_address
                         && old.has_rule_of(service.id())
                         && service.denies_on(old.balancer, false))
             };

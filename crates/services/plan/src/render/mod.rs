@@ -1,9 +1,6 @@
 //! Render: our part of each resource, as the phases say that it should be now.
 
 mod balancer;
-mod last_node;
-mod legacy_rules;
-mod ownership;
 mod private_link;
 mod public_ip;
 mod security_group;
@@ -16,7 +13,7 @@ use reconcile::{Step, View};
 pub use self::balancer::BalancerPart;
 pub use self::private_link::RenderedLink;
 pub use self::public_ip::RenderedIp;
-pub use self::security_group::RenderedGroup;
+pub use self::security_group::{Admitted, OnNodes, RenderedGroup};
 use crate::advance::Progress;
 use crate::assign::Assignment;
 use crate::input::Input;

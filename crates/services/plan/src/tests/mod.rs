@@ -9,6 +9,7 @@ mod diff;
 mod golden;
 mod lint;
 mod parse;
+mod pools;
 mod render;
 mod review;
 mod world;

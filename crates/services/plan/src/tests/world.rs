@@ -15,7 +15,7 @@ use crate::annotation::PREFIX;
 use crate::assign::{Assignment, assign};
 use crate::input::Input;
 use crate::observe::Network;
-use crate::pools::memberships;
+use crate::pools::{Pools, memberships};
 use crate::render::{Rendered, render};
 use crate::{Cluster, FINALIZER, Memory, Node, Outcome, Plan, Service, Settings};
 
@@ -39,6 +39,7 @@ pub struct World {
 /// What the stages between parse and diff made of a world.
 pub struct Stages<'s, 'a> {
     pub services: &'s [Assignment<'a>],
+    pub pools: &'s Pools<'a>,
     pub progress: &'s [Progress<'a>],
     pub rendered: &'s Rendered<'a>,
 }
@@ -202,6 +203,7 @@ impl World {
         let progress = &advance(input, view, services, pools);
         look(Stages {
             services,
+            pools,
             progress,
             rendered: &render(input, view, services, progress, pools),
         })

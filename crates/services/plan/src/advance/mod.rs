@@ -13,21 +13,23 @@
 //! it needs a frontend only while it serves. And an address starts at `Serving` if there is nothing
 //! to restrict and no traffic to interrupt.
 
+mod closed;
+mod flow;
+
 use std::net::IpAddr;
 
 use azure::Scope;
 use azure::model::{Rule, State};
 use foldhash::{HashMap, HashSet};
-use reconcile::{Blocked, Family, Step, View, refuse, wait};
+use reconcile::{Blocked, Step, View, refuse, wait};
 
+pub use self::closed::{is_closed, is_unlisted};
+use self::flow::{Flow, are_in_place, flows, is_changing, is_restricted_in_time};
+use crate::adopt::ObservedService;
 use crate::assign::{Assignment, Intent, Target, TargetFrontend, same_rule};
 use crate::input::Input;
-use crate::ledger::Claim;
-use crate::names;
-use crate::observe::{ObservedFrontend, ObservedGroup, ip_scope};
-use crate::parse::Ports;
+use crate::observe::{ObservedFrontend, ip_scope};
 use crate::pools::{Fill, Pools};
-use crate::security_rule::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -54,33 +56,11 @@ pub struct Progress<'a> {
     pub blocked: Option<Blocked>,
 }
 
-/// Traffic to some ports of some addresses, and the security rules that it needs.
-pub struct Flow {
-    pub addresses: Vec<IpAddr>,
-    pub is_on_nodes: bool,
-    pub ports: Ports,
-    pub shapes: Vec<Shape>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keeps {
     Nothing,
     Denials,
     Everything,
-}
-
-impl Flow {
-    fn only_guarded(mut self) -> Self {
-        self.shapes.retain(Shape::is_guard);
-        self
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = (&Shape, IpAddr)> {
-        let addresses = |family| self.addresses.iter().filter(move |it| Family::of(**it) == family);
-        self.shapes
-            .iter()
-            .flat_map(move |shape| addresses(shape.family).map(move |it| (shape, *it)))
-    }
 }
 
 pub fn advance<'a>(
@@ -162,22 +142,6 @@ fn progress<'a>(
     it
 }
 
-/// Whether the frontend can go without leaving an entry on an address that is no longer ours.
-pub fn is_closed(input: Input<'_>, claim: &Claim, frontend: &ObservedFrontend<'_>) -> bool {
-    let is_unread = frontend.ip().is_some_and(|ip| input.network.ips.get(ip).is_none());
-    frontend.has_managed_ip
-        || (!is_unread && frontend.address.is_none_or(|it| is_unlisted(input, claim, it)))
-}
-
-/// Whether Azure has confirmed that no security rule of ours names the address.
-pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
-    let is_listed = input.network.group().is_some_and(|group| group.lists(address));
-    // A group that has failed or is forbidden may stay so, and holds up only those that may be in it.
-    !is_listed
-        && (input.network.shows_entries().is_ok()
-            || !(claim.has_entries || input.hides_entries_for_now()))
-}
-
 /// A frontend that another Service still uses or wants is no longer this one's to close.
 fn leave_shared_frontends<'a>(
     input: Input<'a>,
@@ -192,7 +156,8 @@ fn leave_shared_frontends<'a>(
             service.observed.parts.is_empty() && service.service().reported.is_empty();
         let gives_up = progress.is_retiring || matches!(service.intent, Intent::Withdraw);
         if !(gives_up || has_nothing || service.observed.is_absent) {
-            // A stale claim may have an address that Azure has since given to another Service's IP.
+            // A stale claim may have an address that Azure has since given to another Service's IP. It keeps
+            // that address only to remove its own entries there.
             let is_anothers = |address: &IpAddr| {
                 let mut ips = input.network.ips.at(*address);
                 ips.any(|ip| ip.is_managed() && !ip.services.contains(&service.claim.key))
@@ -227,26 +192,16 @@ impl<'a> Progress<'a> {
         }
         let is_held = target.frontends().all(|frontend| frontend.is_held);
         let needs_rules = target.desired().access.needs_rules();
-        let is_open = || (is_held || !needs_rules) && are_in_place(input, &self.flows, |_| true);
         let has_rules_elsewhere =
             observed.rules().any(|(_, frontend)| *frontend.balancer != target.balancer);
-        let is_open = (target.is_built && !has_rules_elsewhere) || is_open();
-
-        let replaces_rules = || {
-            let own =
-                observed.parts_on(&target.balancer).into_iter().flat_map(|parts| &parts.rules);
-            let wanted: HashMap<_, _> = target.rules().map(|rule| (&rule.name, rule)).collect();
-            let is_kept =
-                |rule: &Rule| wanted.get(&rule.name).is_some_and(|it| same_rule(rule, it));
-            let swaps = target.frontends().any(|it| it.name != it.reserved_name);
-            own.into_iter().any(|(rule, _)| swaps || !is_kept(rule))
-        };
+        let is_open = (target.is_built && !has_rules_elsewhere)
+            || ((is_held || !needs_rules) && are_in_place(input, &self.flows, |_| true));
         let may_serve = match () {
             () if target.is_built => Ok(()),
             () if !is_restricted_in_time(input, target, &self.flows) => {
                 wait("restricting its address before it takes traffic")
             }
-            () if !is_open && replaces_rules() => {
+            () if !is_open && replaces_rules(observed, target) => {
                 wait("opening its new ports before the old rules go")
             }
             () => Ok(()),
@@ -301,6 +256,15 @@ impl<'a> Progress<'a> {
     }
 }
 
+/// Whether building the target takes away or changes a rule that the Service has on that load balancer.
+fn replaces_rules(service: &ObservedService<'_>, target: &Target<'_>) -> bool {
+    let mut own = service.parts_on(&target.balancer).into_iter().flat_map(|parts| &parts.rules);
+    let wanted: HashMap<_, _> = target.rules().map(|rule| (&rule.name, rule)).collect();
+    let is_kept = |rule: &Rule| wanted.get(&rule.name).is_some_and(|it| same_rule(rule, it));
+    let swaps = target.frontends().any(|it| it.name != it.reserved_name);
+    own.any(|(rule, _)| swaps || !is_kept(rule))
+}
+
 /// The worst of the pools that its rules lead to.
 fn fill(service: &Assignment<'_>, target: &Target<'_>, pools: &Pools<'_>) -> Step<Fill> {
     let with_rules = target.addresses.iter().filter(|address| !address.rules.is_empty());
@@ -345,93 +309,4 @@ fn may_attach<'a>(
         view.at_rest(&ip_scope(&ip.id), &ip.id, observed.state())?;
     }
     Ok(())
-}
-
-/// Whether no source beyond those that the Service names could reach the rules of its target.
-fn is_restricted_in_time(input: Input<'_>, target: &Target<'_>, flows: &[Flow]) -> bool {
-    let access = &target.desired().access;
-    let Some(group) = input.network.group().filter(|_| access.is_restricted) else { return true };
-    let ports = target.desired().frontend_ports();
-    let is_narrow = |address: IpAddr, ports: &Ports| {
-        !group.is_changing(address) && !group.admits_more_than(access, address, ports)
-    };
-    // A new private address has no entries, but a public one may have any from its past.
-    let is_safe = |it: &TargetFrontend<'_>| match it.address {
-        _ if access.denies_others && !it.is_held => false,
-        Some(address) => is_narrow(address, &ports),
-        None => it.ip.is_none(),
-    };
-    group.in_effect.is_ok()
-        && target.frontends().all(is_safe)
-        && flows.iter().all(|flow| flow.addresses.iter().all(|it| is_narrow(*it, &flow.ports)))
-        && are_in_place(input, flows, Shape::is_guard)
-}
-
-fn are_in_place(input: Input<'_>, flows: &[Flow], matters: impl Fn(&Shape) -> bool) -> bool {
-    let mut entries = flows.iter().flat_map(Flow::entries).filter(|(shape, _)| matters(shape));
-    let group = input.network.group().filter(|group| group.in_effect.is_ok());
-    entries.all(|(shape, address)| {
-        group.is_some_and(|it| it.has(shape, address) && !it.is_changing(address))
-    })
-}
-
-fn is_changing(group: &ObservedGroup<'_>, flows: &[Flow]) -> bool {
-    flows.iter().flat_map(|flow| &flow.addresses).any(|address| group.is_changing(*address))
-}
-
-/// The flows that upstream would open, and those where the packets really go if they must be denied there.
-fn flows<'a>(
-    input: Input<'a>,
-    service: &Assignment<'a>,
-    target: &Target<'a>,
-    pools: &Pools<'a>,
-) -> Step<Vec<Flow>> {
-    let desired = target.desired();
-    let access = &desired.access;
-    let flow = |addresses: Vec<IpAddr>, is_on_nodes, ports: Ports| {
-        let families = Family::BOTH
-            .into_iter()
-            .filter(|it| addresses.iter().any(|address| Family::of(*address) == *it));
-        let shapes = families.flat_map(|family| {
-            let denying = access.denies_others.then(|| Shape::denying(family, &ports, is_on_nodes));
-            Shape::allowing(access, family, &ports).into_iter().chain(denying.into_iter().flatten())
-        });
-        Flow { shapes: shapes.collect(), addresses, is_on_nodes, ports }
-    };
-    let denies_at = |family, floats| access.denies_others && desired.floats(family) == floats;
-    let on_frontend =
-        |address: &IpAddr| desired.floating_ip || denies_at(Family::of(*address), true);
-    let is_trial =
-        |address: &IpAddr| target.frontends().any(|it| it.is_trial && it.address == Some(*address));
-    let (trials, own) = target.held_addresses().filter(on_frontend).partition(is_trial);
-    // Nobody is told of a trial address, so it is not opened.
-    let trials = flow(trials, false, desired.frontend_ports()).only_guarded();
-    let mut flows = vec![trials, flow(own, false, desired.frontend_ports())];
-    if !desired.additional_addresses.is_empty() {
-        let ports =
-            if desired.floating_ip { desired.frontend_ports() } else { desired.node_ports() };
-        flows.push(flow(desired.additional_addresses.clone(), false, ports));
-    }
-    // Like upstream, it opens the Nodes in the other family's pool too.
-    let goes_to_nodes = |it: &Family| {
-        !desired.floating_ip || (desired.addresses.contains_key(it) && denies_at(*it, false))
-    };
-    if Family::BOTH.iter().any(goes_to_nodes) {
-        let own = Family::BOTH
-            .map(|family| names::pool(input.settings, service.service(), desired, family));
-        let backends = pools.backends(own.iter().map(|name| (&target.balancer, &**name)));
-        let mut backends =
-            if access.needs_rules() { backends? } else { backends.unwrap_or_default() };
-        if let Some(problem) = backends.unread.filter(|_| access.denies_others) {
-            return refuse(problem);
-        }
-        for addresses in [&mut backends.serving, &mut backends.leaving] {
-            addresses.retain(|address| goes_to_nodes(&Family::of(*address)));
-        }
-        if access.denies_others {
-            flows.push(flow(backends.leaving, true, desired.node_ports()).only_guarded());
-        }
-        flows.push(flow(backends.serving, true, desired.node_ports()));
-    }
-    Ok(flows)
 }

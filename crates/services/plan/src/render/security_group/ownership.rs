@@ -45,6 +45,11 @@ impl<'a> Ownership<'a> {
         self.resolve(self.by_address.get(&address))
     }
 
+    /// The Services that have the address as their own, and do not just name it.
+    pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = (usize, &'a Assignment<'a>)> {
+        self.at_address(address).filter(move |(_, it)| it.claim.addresses.contains(&address))
+    }
+
     /// The Services that claim one port of an address, which may be a Node's.
     pub fn at_port(
         &self,

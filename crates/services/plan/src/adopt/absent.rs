@@ -1,0 +1,70 @@
+//! The Services that Kubernetes no longer has, and that may have left something in Azure.
+
+use std::collections::BTreeMap;
+
+use azure::Name;
+use azure::model::Rule;
+use foldhash::HashSet;
+use md5::{Digest, Md5};
+use reconcile::ServiceId;
+
+use super::service::PartsByService;
+use crate::input::Input;
+use crate::names;
+use crate::observe::{ObservedFrontend, frontend_port};
+use crate::parse::{AddressSource, Service};
+
+/// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
+/// leaving if its orphans are to be removed, or if a successor asks for its address.
+pub fn absent_services(input: Input<'_>, parts: &PartsByService<'_>) -> Vec<Service> {
+    let (living, ledger) = (&input.cluster.services, &input.memory.ledger);
+    let on_ours = parts.iter().filter(|(_, parts)| parts.iter().any(|it| it.balancer.is_ours));
+    let ids = on_ours.map(|(id, _)| id).chain(ledger.services.keys());
+    let mut absent: BTreeMap<ServiceId, (Vec<&Name>, bool)> = ids
+        .filter(|id| !living.contains_key(id))
+        .map(|id| (id.clone(), Default::default()))
+        .collect();
+    for orphan in &input.memory.expired_orphans {
+        let unnamed = || ServiceId::from_uid(&format!("{:x}", Md5::digest(orphan.id.as_str())));
+        let (keys, is_expired) =
+            absent.entry(orphan.service.clone().unwrap_or_else(unnamed)).or_default();
+        keys.extend(&orphan.keys);
+        *is_expired = true;
+    }
+    absent.retain(|id, _| !living.contains_key(id));
+    let keys_in_use: HashSet<&Name> =
+        living.values().filter(|_| !absent.is_empty()).map(|it| &it.key).collect();
+    let service = |(id, (keys, is_expired)): (ServiceId, (Vec<&Name>, bool))| {
+        let recorded = ledger.services.get(&id).map(|claim| &claim.key);
+        let key = recorded.into_iter().chain(keys).find(|key| !keys_in_use.contains(key));
+        let mut rules = parts.get(&id).into_iter().flatten().flat_map(|parts| &parts.rules);
+        let is_leaving =
+            is_expired || rules.any(|(rule, at)| has_successor(input, recorded, rule, at));
+        let key = key.cloned().unwrap_or_else(|| id.as_str().into());
+        Service::absent(id, key, is_leaving, input.config)
+    };
+    absent.into_iter().map(service).collect()
+}
+
+/// Whether a Service was made anew on the frontend of an absent one's rule. Without the ledger's
+/// word for the name, it must ask for that very port of a rule that leads to our Nodes.
+fn has_successor(
+    input: Input<'_>,
+    key: Option<&Name>,
+    rule: &Rule,
+    frontend: &ObservedFrontend<'_>,
+) -> bool {
+    let (it, port) = (&rule.properties, frontend_port(rule));
+    let asks_for_port = |service: &Service| {
+        names::is_cluster_pool(input.settings, it.pool_name())
+            && service.asked().frontend_ports().contains(&port)
+    };
+    let is_pinned_to_it = |source: &AddressSource| source.pins(frontend.ip(), frontend.address);
+    input.cluster.services.values().any(|service| {
+        service.asked().addresses.values().any(is_pinned_to_it)
+            && service.has_finalizer
+            && !service.is_leaving
+            && service.problem.is_none()
+            && key.map_or_else(|| asks_for_port(service), |key| *key == service.key)
+    })
+}

@@ -1,0 +1,140 @@
+//! What each Service has in Azure: its claim in the ledger, and what upstream's names and tags add.
+//!
+//! A Service without a usable claim is *adopted*: upstream or the first release served it, or the ledger is
+//! lost. Its claim is then made from what Azure shows, and so names nothing that is not ours now.
+
+mod absent;
+mod clues;
+mod format_1;
+mod service;
+
+use azure::model::State;
+use azure::{Kind, ResourceId, Scope};
+use foldhash::{HashMap, HashSet};
+use reconcile::{ServiceId, Step, View};
+
+pub use self::absent::absent_services;
+use self::clues::{claim_by_clues, claim_entries, claim_unfinished};
+use self::service::claim_shown;
+pub use self::service::{ObservedService, PartsByService};
+use crate::input::Input;
+use crate::ledger::Claim;
+use crate::observe::ip_scope;
+use crate::parse::Service;
+
+/// The `present` Services and the `absent` ones, oldest first.
+pub fn adopt<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    mut parts: PartsByService<'a>,
+    present: impl Iterator<Item = &'a Service>,
+    absent: &'a [Service],
+) -> Vec<ObservedService<'a>> {
+    let mut pending: HashMap<&ServiceId, Vec<&ResourceId>> = HashMap::default();
+    for (resource, effect) in &input.observed.pending {
+        effect.services.iter().for_each(|id| pending.entry(id).or_default().push(resource));
+    }
+    let denying =
+        input.memory.ledger.services.values().filter(|it| it.denies && !it.ports.is_empty());
+    let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
+    let present = present.map(|service| (service, false));
+    let mut services: Vec<_> =
+        present.chain(absent.iter().map(|service| (service, true))).collect();
+    services.sort_by_key(|(service, _)| (service.created, &service.key));
+    let observe = |(service, is_absent): (&'a Service, bool)| {
+        let mut it = ObservedService {
+            service,
+            is_absent,
+            parts: parts.remove(&service.id).unwrap_or_default(),
+            claim: Claim { key: service.key.clone(), ..Claim::default() },
+            is_claimed: true,
+            pending: pending.remove(&service.id).unwrap_or_default(),
+            rules_known: Ok(()),
+        };
+        let stored = input.memory.ledger.services.get(&service.id);
+        let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
+        match stored {
+            Some(claim) => {
+                it.claim = Claim::clone(claim);
+                claim_shown(input, service, &it.parts, &mut it.claim);
+            }
+            None => claim_by_clues(input, &mut it),
+        }
+        if stored.is_none() || input.memory.is_restored {
+            claim_unfinished(input, &mut it, stored.is_some());
+        }
+        claim_entries(input, &mut it, &denied, stored.is_some());
+        it.rules_known = are_rules_known(input, view, &it);
+        if it.rules_known.is_ok() {
+            it.rules_known = drop_lapsed_addresses(input, view, &mut it);
+        }
+        it
+    };
+    services.into_iter().map(observe).collect()
+}
+
+/// A status with an address that a settled claim lacks was written by another program.
+fn is_stale(claim: &Claim, service: &Service) -> bool {
+    !claim.is_changing
+        && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
+}
+
+fn are_rules_known<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    it: &ObservedService<'a>,
+) -> Step<()> {
+    it.claim.resources_of(Kind::PUBLIC_IP).for_each(|id| view.want(&ip_scope(id)));
+    for link in it.claim.resources_of(Kind::PRIVATE_LINK) {
+        view.want(&Scope::PrivateLinks(link.group()));
+    }
+    it.ip_scopes_in_use(input).map(|scope| view.read(&scope)).fold(Ok(()), Step::and)?;
+    if let Some(balancer) = it.pending.iter().find(|id| id.is(Kind::LOAD_BALANCER)) {
+        return Err(view.awaiting(&input.balancer_scope(), balancer));
+    }
+    let unconfirmed = input.network.balancers.iter().filter(|it| it.state() != State::Succeeded);
+    // A settled Service waits for no repair of a load balancer on which it has nothing.
+    let is_settled = !it.claim.is_changing
+        && !it.service.is_leaving
+        && it.service.was_served_with(&it.service.present);
+    let mut claimed = unconfirmed.filter(|balancer| {
+        it.claim.resources.contains(balancer.id())
+            && (!is_settled || balancer.state().is_busy() || it.parts_on(balancer.id()).is_some())
+    });
+    claimed.try_for_each(|it| view.in_effect(&input.balancer_scope(), it.id(), it.state()))
+}
+
+/// We give an address up only once it has no entries, so one that lapsed with entries was deleted by
+/// hand. Those entries are still ours to remove, unless a fresh read shows that the address has a new owner.
+fn drop_lapsed_addresses<'a>(
+    input: Input<'a>,
+    view: &mut View<'a>,
+    it: &mut ObservedService<'a>,
+) -> Step<()> {
+    let network = input.network;
+    let is_held =
+        |address| network.holds(address) || it.frontends().any(|it| it.address == Some(address));
+    let lapsed: Vec<_> = it.claim.addresses.iter().copied().filter(|it| !is_held(*it)).collect();
+    let mut confirmed = Ok(());
+    for address in lapsed {
+        let may_be_listed = match &network.security_group {
+            Ok(group) => {
+                group.as_ref().is_some_and(|it| it.lists(address) || it.in_effect.is_err())
+            }
+            Err(_) => true,
+        };
+        if may_be_listed
+            && it.claim.has_entries
+            && !it.is_absent
+            && !network.is_taken_by_another(address)
+        {
+            let home = Scope::PublicIps(input.config.public_ip_group.clone());
+            let reads =
+                [input.balancer_scope(), home].map(|it| view.confirm(&it, &address.to_string()));
+            confirmed = reads.into_iter().fold(confirmed, Step::and);
+        } else {
+            it.claim.addresses.remove(&address);
+        }
+    }
+    confirmed
+}
