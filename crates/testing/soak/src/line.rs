@@ -50,6 +50,12 @@ pub enum Sabotage {
     ReleaseTheBrake,
     /// The condition with the last applied settings is never written.
     ForgetAppliedSettings,
+    /// The controller is told that a Service with a bad edit is being deleted.
+    RemoveRefusedServices,
+    /// A new process patches each Service, whatever its status says.
+    ReportAfterRestart,
+    /// Each scale-up asks for two machines.
+    OrderTwice,
 }
 
 #[derive(Default)]

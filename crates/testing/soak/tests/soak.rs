@@ -78,6 +78,9 @@ fn the_checker_catches_broken_promises() {
         (Sabotage::ReleaseTheBrake, Promise::DeleteOnEvidence),
         (Sabotage::ForgetTheLedger, Promise::LeaksNothing),
         (Sabotage::KeepLedgerRecords, Promise::LeaksNothing),
+        (Sabotage::RemoveRefusedServices, Promise::BadEditBreaksNothing),
+        (Sabotage::ReportAfterRestart, Promise::QuietWhenSettled),
+        (Sabotage::OrderTwice, Promise::NothingDoubled),
         (Sabotage::ForgetAppliedSettings, Promise::Converges),
         // Lazuli reads back what it wrote, so these leave it stuck and not wrong.
         (Sabotage::LeaveOutDenyRules, Promise::Converges),

@@ -8,6 +8,7 @@ use scaling_grpc::{Drain, Provider, Selection};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::Request;
 
+use crate::line::Sabotage;
 use crate::world::{SCALE_SET, World};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -84,7 +85,9 @@ async fn ask(world: &World, provider: &Provider, resize: Resize) {
     let answer = match resize {
         Resize::Grow => {
             world.state().checker.may_grow();
-            provider.node_group_increase_size(Request::new(wire::Resize { id, delta: 1 })).await
+            let delta =
+                if world.state().wires.sabotage == Some(Sabotage::OrderTwice) { 2 } else { 1 };
+            provider.node_group_increase_size(Request::new(wire::Resize { id, delta })).await
         }
         Resize::Shrink(position) => {
             let Some((name, machine)) = world.state().checker.may_remove(position) else { return };

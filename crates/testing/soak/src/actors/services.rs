@@ -96,6 +96,13 @@ impl Loop {
                 if let Some(status) = service.status.as_mut().filter(|_| self.is_upstream) {
                     status.conditions = None;
                 }
+                let mut keys = service.metadata.annotations.iter().flat_map(|it| it.keys());
+                if state.wires.sabotage == Some(Sabotage::RemoveRefusedServices)
+                    && keys.any(|it| it.contains("idle-timeout"))
+                {
+                    service.metadata.deletion_timestamp =
+                        service.metadata.creation_timestamp.clone();
+                }
                 Service::parse(&service, &world.config)
             };
             match object.as_deref().and_then(parse).zip(object) {
@@ -165,6 +172,12 @@ impl Loop {
         for (id, seen) in &self.services {
             let (report, name) = (&plan.services[id], text(&seen["metadata"]["name"]));
             let outcome = &report.outcome;
+            if state.wires.sabotage == Some(Sabotage::ReportAfterRestart)
+                && !self.outcomes.contains_key(id)
+            {
+                state.services.edit(name, |_| {});
+                has_patched = true;
+            }
             if self.outcomes.get(id) != Some(outcome) {
                 self.outcomes.insert(id.clone(), outcome.clone());
                 state.checker.note(|| format!("{name} ({}) is {outcome:?}", &id.as_str()[..9]));
