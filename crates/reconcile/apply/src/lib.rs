@@ -4,6 +4,7 @@
 //! sends the second, one write at a time for each machine or other resource. What is waiting for a
 //! resource is not stored: the next plan merges it into one write.
 
+mod bursts;
 mod errors;
 mod inventory;
 mod keyed_lock;

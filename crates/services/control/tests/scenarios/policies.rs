@@ -67,11 +67,7 @@ async fn a_hundred_services_are_told_of_a_lock_on_their_load_balancer() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hundred_services_are_told_of_a_lock_on_the_resource_group() {
-    let mut rig = waiting_on_a_lock("/resourceGroups/rg/", "false").await;
-    // The first writes of the public IPs leave together, before any reply can tell of the lock.
-    rig.run_for(SECOND / 10).await;
-    assert!(rig.writes().len() <= 100, "{} writes", rig.writes().len());
-    rig.sim.clear_calls();
+    let rig = waiting_on_a_lock("/resourceGroups/rg/", "false").await;
     assert_told_cheaply_and_served_later(rig).await;
 }
 
