@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use arm::ErrorKind;
 use azure::ResourceId;
-use reconcile::{Action, Effect, Precondition, Problem, Write, backoff};
+use reconcile::{Action, Effect, Problem, Write, backoff};
 use serde_json::Value;
 
-use crate::bursts::Bursts;
 use crate::errors::{is_refusal, may_have_culprit, problem, scope_wide_code};
 use crate::turns::{ScopeError, Turn, Turns};
 
@@ -29,16 +28,13 @@ pub struct Queue {
     /// Resources whose last write went to the resource itself, so that a child's turn is next.
     wrote_whole: BTreeSet<ResourceId>,
     turns: Turns,
-    bursts: Bursts,
     next_retry: Option<Instant>,
 }
 
 /// The writes to one target since plans last wanted nothing of it.
 struct Attempts {
     resource: ResourceId,
-    creates: bool,
-    /// `None` if none was sent yet.
-    fingerprint: Option<u64>,
+    fingerprint: u64,
     /// How often in a row this very write was sent.
     repeats: u32,
     failures: u32,
@@ -47,7 +43,6 @@ struct Attempts {
     scope_error: Option<ScopeError>,
 }
 
-#[derive(Clone)]
 struct Pause {
     until: Instant,
     why: Option<Problem>,
@@ -67,7 +62,6 @@ impl Queue {
             targets.contains(target) || pending.contains_key(&attempts.resource)
         });
         self.wrote_whole.retain(|id| pending.contains_key(id) || targets.contains(id));
-        self.share_refusals(writes);
         self.turns.regroup(self.attempts.iter().filter_map(|(target, attempts)| {
             let pause =
                 attempts.pause.as_ref().filter(|_| !pending.contains_key(&attempts.resource));
@@ -93,48 +87,7 @@ impl Queue {
             }
             ready.insert(&write.resource, write);
         }
-        let ready = order.into_iter().filter_map(|resource| ready.remove(resource));
-        self.without_held_creations(ready.collect(), now)
-    }
-
-    /// What does not exist has no lock or role of its own, so an error about the scope of one creation
-    /// holds for the others there. They take their turns at it without each finding out first.
-    fn share_refusals(&mut self, writes: &[Write]) {
-        let creations = self.attempts.values().filter(|it| it.creates);
-        let refused = creations.filter_map(|it| Some((it.scope_error.clone()?, it.pause.clone()?)));
-        let refused: BTreeMap<_, _> =
-            refused.map(|(error, pause)| (error.0.clone(), (error, pause))).collect();
-        for write in writes.iter().filter(|write| creates(write)) {
-            let Some((error, pause)) = refused.get(&write.effect.scope) else { continue };
-            self.attempts.entry(write.target.clone()).or_insert_with(|| Attempts {
-                resource: write.resource.clone(),
-                creates: true,
-                fingerprint: None,
-                repeats: 0,
-                failures: 0,
-                pause: Some(pause.clone()),
-                scope_error: Some(error.clone()),
-            });
-        }
-    }
-
-    fn without_held_creations<'w>(
-        &mut self,
-        mut ready: Vec<&'w Write>,
-        now: Instant,
-    ) -> Vec<&'w Write> {
-        // The caller may not send them all, so they count for good only once they are sent.
-        let mut bursts = self.bursts.clone();
-        ready.retain(|write| {
-            let scope = &write.effect.scope;
-            let until = bursts.held_until(scope, now).filter(|_| creates(write));
-            self.next_retry = self.next_retry.into_iter().chain(until).min();
-            if creates(write) && until.is_none() {
-                bursts.count(scope, now);
-            }
-            until.is_none()
-        });
-        ready
+        order.into_iter().filter_map(|resource| ready.remove(resource)).collect()
     }
 
     /// An urgent write that keeps failing must not starve the others.
@@ -156,10 +109,7 @@ impl Queue {
     }
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
-        if creates(write) {
-            self.bursts.count(&write.effect.scope, now);
-        }
-        let fingerprint = Some(fingerprint(write));
+        let fingerprint = fingerprint(write);
         let before = self.attempts.get(&write.target);
         let repeats =
             before.filter(|it| it.fingerprint == fingerprint).map_or(0, |it| it.repeats + 1);
@@ -168,7 +118,6 @@ impl Queue {
         scope_error.iter().for_each(|error| self.turns.retried(error, now));
         let attempts = Attempts {
             resource: write.resource.clone(),
-            creates: creates(write),
             fingerprint,
             repeats,
             failures,
@@ -264,13 +213,8 @@ impl Queue {
     fn pause(&self, write: &Write, now: Instant) -> Option<&Pause> {
         let attempts = self.attempts.get(&write.target)?;
         let pause = attempts.pause.as_ref().filter(|pause| pause.until > now)?;
-        (!pause.is_for_same_write || attempts.fingerprint == Some(fingerprint(write)))
-            .then_some(pause)
+        (!pause.is_for_same_write || attempts.fingerprint == fingerprint(write)).then_some(pause)
     }
-}
-
-fn creates(write: &Write) -> bool {
-    write.precondition == Precondition::Absent
 }
 
 /// Tells writes apart by what they ask for, not by the versions that they were made from.
@@ -360,39 +304,6 @@ mod tests {
             let rest = Vec::from_iter(writes.into_iter().filter(|it| freed != [it.target.name()]));
             assert_eq!((rest.len(), turn(&mut queue, &rest, now).len()), (99, 99));
         }
-    }
-
-    fn new_ips(count: usize) -> Vec<Write> {
-        (0..count).map(|it| Write { precondition: Precondition::Absent, ..put_ip(it) }).collect()
-    }
-
-    #[test]
-    fn a_burst_of_creations_follows_its_first_few_without_waiting_for_their_end() {
-        let (mut queue, now, writes) = (Queue::default(), Instant::now(), new_ips(100));
-        let mut pending = BTreeMap::new();
-        for write in queue.admit(&writes, &pending, now) {
-            queue.sent(write, now);
-            pending.insert(write.resource.clone(), write.effect.clone());
-        }
-        assert_eq!((pending.len(), queue.admit(&writes, &pending, now).len()), (4, 0));
-        let later = queue.next_retry().unwrap();
-        assert!(later - now < SHORT);
-        assert_eq!(queue.admit(&writes, &pending, later).len(), 96);
-    }
-
-    #[test]
-    fn creations_in_a_locked_group_are_told_without_being_sent() {
-        let (mut queue, now, writes) = (Queue::default(), Instant::now(), new_ips(100));
-        let locked = Err(reply(409, "ScopeLocked"));
-        assert_eq!(answer(&mut queue, &writes[..1], &locked, now).len(), 1);
-        assert!(turn(&mut queue, &writes, now + SECOND).is_empty());
-        let told = |write| queue.obstacle(write, now + SECOND)?.code.as_deref();
-        assert!(writes.iter().all(|write| told(write) == Some("ScopeLocked")));
-
-        let now = queue.next_retry().unwrap();
-        let freed = turn(&mut queue, &writes, now);
-        let rest = Vec::from_iter(writes.into_iter().filter(|it| freed != [it.target.name()]));
-        assert_eq!((rest.len(), turn(&mut queue, &rest, now + SHORT).len()), (99, 99));
     }
 
     #[test]

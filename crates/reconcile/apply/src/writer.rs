@@ -8,6 +8,7 @@ use arm::{Client, Condition};
 use azure::{ResourceId, Scope};
 use reconcile::{Action, Precondition, Write};
 
+use crate::bursts::Bursts;
 use crate::keyed_lock::KeyedLock;
 
 /// An instance's update moves its scale set's ETag, so a write to the model must arrive first.
@@ -21,6 +22,7 @@ pub struct Writer {
     batches: Option<KeyedLock<ResourceId>>,
     /// When the instances of a scale set whose model was just sent may follow.
     head_starts: BTreeMap<ResourceId, Instant>,
+    bursts: Bursts,
 }
 
 impl Writer {
@@ -29,6 +31,7 @@ impl Writer {
             arm,
             batches: instance_batch.map(KeyedLock::shared_by),
             head_starts: BTreeMap::new(),
+            bursts: Bursts::default(),
         }
     }
 
@@ -39,7 +42,10 @@ impl Writer {
         };
         let head_start = self.head_start(write);
         let (target, services) = (write.target.clone(), write.effect.services.len());
-        let (verb, call) = self.call(write);
+        let (verb, mut call) = self.call(write);
+        if write.precondition == Precondition::Absent {
+            call = Box::pin(self.bursts.create(&write.effect.scope, call));
+        }
         async move {
             if head_start.is_some() {
                 crate::sleep_until(head_start).await;

@@ -30,7 +30,7 @@ pub enum Noise {
     Lost(u32),
 }
 
-/// A way to break a promise, applied to Lazuli's requests, reports or ledgers on their way out.
+/// A way to break a promise, applied to what Lazuli is told, or to its requests, reports or ledgers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sabotage {
     WriteUnconditionally,
