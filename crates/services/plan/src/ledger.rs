@@ -85,9 +85,7 @@ impl Claim {
     /// Claims the ports that these settings open.
     pub(crate) fn add_ports_of(&mut self, desired: &DesiredService) {
         self.ports.extend(desired.frontend_ports());
-        if !desired.floating_ip || desired.leads_to_node_ports() {
-            self.node_ports.extend(desired.node_ports());
-        }
+        self.node_ports.extend(desired.opened_node_ports());
         // Upstream opens the node ports, and not the Service's, on additional addresses too.
         if !desired.floating_ip && !desired.additional_addresses.is_empty() {
             self.ports.extend(desired.node_ports());

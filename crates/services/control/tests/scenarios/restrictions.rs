@@ -158,13 +158,16 @@ async fn an_additional_address_is_denied_on_the_services_ports_only() {
 
 #[tokio::test(start_paused = true)]
 async fn an_additional_address_keeps_its_owners_other_ports() {
-    let mut rig = Rig::new().await;
-    let additional = ("azure-additional-public-ips", "198.19.5.5");
-    rig.apply(service("web", &[80], &[additional, (RANGES, OFFICE), (DENY, "true")]));
-    rig.settle().await;
-    let denied: Vec<_> = rig.openings().into_iter().filter(|it| it.starts_with("Deny")).collect();
-    assert_eq!(denied, ["Deny * > 198.18.0.4:*", "Deny * > 198.19.5.5:80"]);
-    rig.assert_leaks_nothing().await;
+    let denying = [("azure-additional-public-ips", "198.19.5.5"), (RANGES, OFFICE), (DENY, "true")];
+    for (more, ports) in [(&[][..], &["80"][..]), (&[NO_FLOAT], &["30364", "80"])] {
+        let mut rig = Rig::new().await;
+        rig.apply(service("web", &[80], &[&denying, more].concat()));
+        rig.settle().await;
+        let openings = rig.openings();
+        let denied = openings.iter().filter_map(|it| it.strip_prefix("Deny * > 198.19.5.5:"));
+        assert_eq!(Vec::from_iter(denied), ports, "{openings:#?}");
+        rig.assert_leaks_nothing().await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,6 +14,7 @@ use crate::security_rule::Shape;
 
 /// Traffic to some ports of some addresses, and the security rules that it needs.
 pub struct Flow {
+    /// They are sorted, since each of thousands of Nodes is looked up here.
     pub addresses: Vec<IpAddr>,
     pub is_on_nodes: bool,
     pub ports: Ports,
@@ -24,6 +25,10 @@ impl Flow {
     fn only_guarded(mut self) -> Self {
         self.shapes.retain(Shape::is_guard);
         self
+    }
+
+    pub fn reaches(&self, address: IpAddr) -> bool {
+        self.addresses.binary_search(&address).is_ok()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Shape, IpAddr)> {
@@ -43,7 +48,8 @@ pub fn flows<'a>(
 ) -> Step<Vec<Flow>> {
     let desired = target.desired();
     let access = &desired.access;
-    let flow = |addresses: Vec<IpAddr>, is_on_nodes, ports: Ports| {
+    let flow = |mut addresses: Vec<IpAddr>, is_on_nodes, ports: Ports| {
+        addresses.sort_unstable();
         let families = Family::BOTH
             .into_iter()
             .filter(|it| addresses.iter().any(|address| Family::of(*address) == *it));
@@ -65,7 +71,12 @@ pub fn flows<'a>(
     if !desired.additional_addresses.is_empty() {
         let ports =
             if desired.floating_ip { desired.frontend_ports() } else { desired.node_ports() };
-        flows.push(flow(desired.additional_addresses.clone(), false, ports));
+        let additional = |ports| flow(desired.additional_addresses.clone(), false, ports);
+        flows.push(additional(ports));
+        // Upstream opens the node ports there, but clients are told the Service's.
+        if !desired.floating_ip && access.denies_others {
+            flows.push(additional(desired.frontend_ports()).only_guarded());
+        }
     }
     // Like upstream, it opens the Nodes in the other family's pool too.
     let goes_to_nodes = |it: &Family| {

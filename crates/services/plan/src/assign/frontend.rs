@@ -10,7 +10,7 @@ use reconcile::{Family, Notice, ServiceId, Step, View, refuse};
 
 use super::conflicts::Taken;
 use super::public_ip;
-use super::target::{TargetFrontend, TargetIp, has_ip_tags};
+use super::target::{Target, TargetFrontend, TargetIp, has_ip_tags};
 use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
@@ -41,7 +41,12 @@ impl<'a> FrontendResolver<'_, 'a> {
         let trial =
             public_ip::trial(self.input, self.service, self.desired, self.family, self.balancer);
         let moving_ip = ip.observed.filter(|ip| ip.is_managed() && !is_replaced);
-        Ok(TargetFrontend { is_trial: true, moving_ip, ..self.with_ip(trial)? })
+        Ok(TargetFrontend {
+            is_trial: true,
+            moving_ip,
+            moving_from: elsewhere,
+            ..self.with_ip(trial)?
+        })
     }
 
     pub fn private(&mut self, source: &AddressSource) -> Step<TargetFrontend<'a>> {
@@ -94,7 +99,11 @@ impl<'a> FrontendResolver<'_, 'a> {
             }
             Some((_, Some(frontend))) => {
                 self.may_move(frontend)?;
-                Ok(TargetFrontend { is_trial: true, ..self.dynamic(subnet)? })
+                Ok(TargetFrontend {
+                    is_trial: true,
+                    moving_from: Some(frontend),
+                    ..self.dynamic(subnet)?
+                })
             }
             Some((address, None)) => self.new_private(subnet, Some(address)),
             None => self.dynamic(subnet),
@@ -176,6 +185,7 @@ impl<'a> FrontendResolver<'_, 'a> {
             is_held,
             is_trial: false,
             moving_ip,
+            moving_from: None,
         })
     }
 
@@ -216,6 +226,7 @@ impl<'a> FrontendResolver<'_, 'a> {
             ip,
             is_trial: false,
             moving_ip: None,
+            moving_from: None,
         })
     }
 
@@ -259,25 +270,13 @@ impl<'a> FrontendResolver<'_, 'a> {
         let network = self.input.network;
         let link =
             network.private_link_on(frontend.balancer, frontend.name()).filter(|it| !it.is_ours);
-        let is_needed = |it: &ObservedBalancer<'_>| {
-            it.frontends
-                .iter()
-                .all(|it| self.may_take(it) && !it.is_of_family_dropped_by(self.desired))
-                && !is_deletable(self.input, it)
-        };
         let user = frontend.user_besides(self.service.id()).or(link.map(|it| &it.resource.name));
         let obstacle = match user {
             Some(user) => format!("{user} uses it"),
             None if !self.may_take(frontend) => format!("frontend {} has it", frontend.name()),
-            None if network.balancer(frontend.balancer).is_some_and(is_needed) => {
-                "it is the last".into()
-            }
             None => return Ok(()),
         };
-        let (to, from) = (self.balancer.name(), frontend.balancer.name());
-        let why =
-            format!("its address cannot move to load balancer {to} while {obstacle} on {from}");
-        self.view.refuse_if_confirmed(&self.input.balancer_scope(), self.service.id().as_str(), why)
+        refuse_move(self.input, self.view, self.service.id(), frontend, self.balancer, &obstacle)
     }
 
     /// Azure does not change IP tags in place unless the subscription allows it.
@@ -332,6 +331,36 @@ impl<'a> FrontendResolver<'_, 'a> {
     fn named(&self, name: &Name) -> Option<&'a ObservedFrontend<'a>> {
         self.observed_balancer()?.frontend(name)
     }
+}
+
+/// A load balancer that cannot be deleted keeps one frontend, which must not be one whose address is to move.
+pub fn check_a_frontend_stays(
+    input: Input<'_>,
+    view: &mut View<'_>,
+    service: &ServiceId,
+    target: &Target<'_>,
+) -> Step<()> {
+    let is_needed = |it: &ObservedBalancer<'_>| {
+        it.frontends.iter().all(|it| target.awaits_address_of(it)) && !is_deletable(input, it)
+    };
+    let mut moving = target.frontends().filter_map(|it| it.moving_from);
+    match moving.find(|it| input.network.balancer(it.balancer).is_some_and(is_needed)) {
+        Some(last) => refuse_move(input, view, service, last, &target.balancer, "it is the last"),
+        None => Ok(()),
+    }
+}
+
+fn refuse_move(
+    input: Input<'_>,
+    view: &mut View<'_>,
+    service: &ServiceId,
+    frontend: &ObservedFrontend<'_>,
+    to: &ResourceId,
+    obstacle: &str,
+) -> Step<()> {
+    let (to, from) = (to.name(), frontend.balancer.name());
+    let why = format!("its address cannot move to load balancer {to} while {obstacle} on {from}");
+    view.refuse_if_confirmed(&input.balancer_scope(), service.as_str(), why)
 }
 
 /// The zones of a new address.

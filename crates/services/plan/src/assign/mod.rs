@@ -277,6 +277,7 @@ impl<'a> Assigner<'_, 'a> {
             addresses.push(TargetAddress { family, frontend, pool, rules, probes });
         }
         let target = Target::new(input, it, revision, balancer, addresses);
+        frontend::check_a_frontend_stays(input, self.view, it.id(), &target)?;
         self.taken.check(self.view, it, &target)?;
         Ok(target)
     }

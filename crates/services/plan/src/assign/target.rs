@@ -53,6 +53,8 @@ pub struct TargetFrontend<'a> {
     pub is_trial: bool,
     /// The managed public IP that waits for the end of the trial.
     pub moving_ip: Option<&'a ObservedIp<'a>>,
+    /// The frontend on another load balancer that has to go for the trial to end.
+    pub moving_from: Option<&'a ObservedFrontend<'a>>,
 }
 
 pub struct TargetIp<'a> {
@@ -113,6 +115,10 @@ impl<'a> Target<'a> {
 
     pub fn uses(&self, frontend: &ObservedFrontend<'_>) -> bool {
         self.frontends().any(|it| it.observed.is_some_and(|it| it.is(frontend)))
+    }
+
+    pub fn awaits_address_of(&self, frontend: &ObservedFrontend<'_>) -> bool {
+        self.frontends().any(|it| it.moving_from.is_some_and(|it| it.is(frontend)))
     }
 
     pub fn uses_ip(&self, id: &ResourceId) -> bool {

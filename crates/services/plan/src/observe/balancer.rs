@@ -6,10 +6,9 @@ use std::sync::Arc;
 use azure::model::{Frontend, LoadBalancer, Pool, Probe, Rule, State};
 use azure::{Name, ResourceId};
 use foldhash::HashMap;
-use reconcile::{Family, ServiceId};
+use reconcile::ServiceId;
 
 use super::public_ip::PublicIps;
-use crate::parse::DesiredService;
 
 pub struct ObservedBalancer<'a> {
     pub resource: &'a Arc<LoadBalancer>,
@@ -130,11 +129,6 @@ impl<'a> ObservedFrontend<'a> {
 
     pub fn ip(&self) -> Option<&'a ResourceId> {
         self.resource.properties.public_ip.as_ref().map(|link| &link.id)
-    }
-
-    /// Whether these settings have no address of its family, so that it moves nowhere.
-    pub fn is_of_family_dropped_by(&self, desired: &DesiredService) -> bool {
-        self.address.is_some_and(|it| !desired.addresses.contains_key(&Family::of(it)))
     }
 
     pub fn has_rule_of(&self, service: &ServiceId) -> bool {

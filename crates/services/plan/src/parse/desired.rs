@@ -135,7 +135,7 @@ impl DesiredService {
     }
 
     /// Whether its rules in some family send packets to the Nodes' own addresses.
-    pub fn leads_to_node_ports(&self) -> bool {
+    fn leads_to_node_ports(&self) -> bool {
         !self.addresses.keys().all(|family| self.floats(*family))
     }
 
@@ -145,6 +145,15 @@ impl DesiredService {
 
     pub fn node_ports(&self) -> Ports {
         self.ports.iter().filter_map(|port| Some((port.protocol, port.node_port?))).collect()
+    }
+
+    /// Those that may have entries on the Nodes. With floating IP off they do, even for a rule that floats.
+    pub fn opened_node_ports(&self) -> Ports {
+        if !self.floating_ip || self.leads_to_node_ports() {
+            self.node_ports()
+        } else {
+            Ports::new()
+        }
     }
 
     /// Kubernetes may give any other node port to another Service, which our traffic must not reach.

@@ -135,15 +135,13 @@ impl<'a> BalancerPart<'a> {
         if parts.is_some_and(|parts| !(parts.rules.is_empty() && parts.probes.is_empty())) {
             self.rules = Some(Default::default());
         }
-        let released = progress
-            .former
-            .iter()
-            .filter(|(it, phase)| *phase == Phase::Released && it.balancer == balancer);
-        self.released_frontends.extend(released.map(|(frontend, _)| *frontend));
         // The last may have to stay, so those whose addresses are wanted elsewhere go first.
-        if let Some(target) = service.target() {
-            self.released_frontends.sort_by_key(|it| it.is_of_family_dropped_by(target.desired()));
-        }
+        let is_awaited = |it| service.target().is_some_and(|target| target.awaits_address_of(it));
+        let former = progress.former.iter().filter(|(it, _)| it.balancer == balancer);
+        let has_awaited = former.clone().any(|(it, _)| is_awaited(it));
+        let released =
+            former.filter(|(it, phase)| *phase == Phase::Released && is_awaited(it) == has_awaited);
+        self.released_frontends.extend(released.map(|(frontend, _)| *frontend));
     }
 
     /// A Local Service's own pool goes with its last rule, which alone shows whose it is.

@@ -137,8 +137,7 @@ impl<'a> Deciders<'a> {
     fn asks_for(&self, service: usize, entry: Entry) -> bool {
         let mut flows = self.progress[service].flows.iter();
         self.roles[service].say == Say::Full
-            && flows
-                .any(|it| it.ports.contains(&entry.port) && it.addresses.contains(&entry.address))
+            && flows.any(|it| it.ports.contains(&entry.port) && it.reaches(entry.address))
     }
 
     fn would_keep(&self, service: usize, entry: Entry) -> bool {

@@ -173,9 +173,10 @@ impl<'a> Keeping<'_, 'a> {
             _ if is_too_wide && !rule.is_as_written => self
                 .access_before_edit(service.service(), family)
                 .map_or(Vec::new(), |it| narrowed(it, ports)),
-            Some(_) if is_too_wide || (stays_edited && !rule.is_guard()) => {
-                narrowed(&Access::of_rule(rule.resource.properties.all_sources()), ports)
-            }
+            Some(_) if is_too_wide => narrowed(&self.shown_access(), ports),
+            Some(_) if stays_edited && !rule.is_guard() => self
+                .asked_part_of_edit(service.service(), ports)
+                .map_or(Vec::new(), |it| narrowed(&it, ports)),
             Some(shape) => Shape::for_ports(&shape.verdict.for_some_ports(), family, ports),
             None => Vec::new(),
         };
@@ -190,7 +191,7 @@ impl<'a> Keeping<'_, 'a> {
             && !service.observed.is_absent
             && input.admit(service.id(), group.id()).is_ok();
         let mut kept = vec![(ports.clone(), addresses)];
-        // A new Node gets what the others have, but of an edit by hand only what the Service admits.
+        // A new Node gets what the others have, but of an edit by hand only what was asked for.
         if is_on_nodes && (may_open || shapes(ports).iter().all(Shape::is_guard)) {
             let mut new = self.deciders.nodes_behind(service);
             new.retain(|it| !rule.addresses.contains(it) && !self.has_edited_twin(*it, ports));
@@ -200,6 +201,19 @@ impl<'a> Keeping<'_, 'a> {
             shapes(&ports).iter().for_each(|shape| grants.grant(position, shape, &addresses));
         }
         untouched
+    }
+
+    fn shown_access(&self) -> Access {
+        Access::of_rule(self.rule.resource.properties.all_sources())
+    }
+
+    /// What the edited rule admits, and so does every version of the Service that opens these node ports.
+    /// A later version may admit more, but only at other ports or addresses.
+    fn asked_part_of_edit(&self, service: &Service, ports: &Ports) -> Option<Access> {
+        let mut asking =
+            service.versions().filter(|it| !it.opened_node_ports().is_disjoint(ports)).peekable();
+        asking.peek()?;
+        Some(asking.fold(self.shown_access(), |all, it| all.narrowed_by(&it.access)))
     }
 
     /// Only its name tells what a rule admitted before someone edited it.

@@ -115,8 +115,7 @@ fn uses(
     progress: &Progress<'_>,
 ) -> bool {
     let is_asked = progress.flows.iter().any(|flow| {
-        flow.ports.contains(&rule.port)
-            && address.is_none_or(|address| flow.addresses.contains(&address))
+        flow.ports.contains(&rule.port) && address.is_none_or(|address| flow.reaches(address))
     });
     match progress.keeps {
         Keeps::Everything => {
