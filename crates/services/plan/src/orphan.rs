@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use azure::{Name, ResourceId};
 use reconcile::ServiceId;
 
-/// Something that the naming and tagging rules give to a Service which Kubernetes does not have.
+/// Something that its name, its tags or the ledger give to a Service which Kubernetes does not have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Orphan {
     pub kind: OrphanKind,
@@ -23,17 +23,21 @@ pub enum OrphanKind {
     Frontend,
     Rule,
     Probe,
+    /// A Local Service's own backend pool, once no rule uses it.
+    Pool,
     PublicIp,
 }
 
 impl OrphanKind {
-    pub const ALL: [Self; 4] = [Self::Frontend, Self::Rule, Self::Probe, Self::PublicIp];
+    pub const ALL: [Self; 5] =
+        [Self::Frontend, Self::Rule, Self::Probe, Self::Pool, Self::PublicIp];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Frontend => "frontend",
             Self::Rule => "rule",
             Self::Probe => "probe",
+            Self::Pool => "pool",
             Self::PublicIp => "public_ip",
         }
     }

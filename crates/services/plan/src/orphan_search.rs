@@ -1,4 +1,4 @@
-//! What the names and tags give to Services that Kubernetes does not have.
+//! What the names, the tags and the ledger give to Services that Kubernetes does not have.
 
 use std::collections::BTreeSet;
 
@@ -35,6 +35,7 @@ pub fn find<'a>(
             .filter(|it| it.is_ours)
             .for_each(|it| search.look_through(it));
     }
+    services.iter().filter(|it| it.observed.is_absent).for_each(|it| search.look_at_pools_of(it));
     input.network.ips.all.iter().for_each(|ip| search.look_at(view, ip));
     search.found
 }
@@ -103,6 +104,29 @@ impl<'a> Search<'a> {
                 service: Some(service),
                 keys: ip_of(frontend.ip()).map(|ip| ip.services.clone()).unwrap_or_default(),
             });
+        }
+    }
+
+    /// A pool that a rule still uses goes with that rule.
+    fn look_at_pools_of(&mut self, absent: &Assignment<'a>) {
+        for (id, balancer) in absent.own_pools(self.input) {
+            let (all, name) = (&balancer.resource.properties, Name::from(id.name()));
+            let targets = self.services.iter().filter_map(Assignment::target);
+            let mut wanted =
+                targets.filter(|it| it.balancer == *balancer.id()).flat_map(|it| &it.addresses);
+            let is_used = all.rules.iter().any(|it| name == it.properties.pool_name())
+                || all.has_other_use_for(&name)
+                || wanted.any(|it| it.pool == name);
+            if !is_used {
+                let (service, keys) = (Some(absent.id().clone()), vec![absent.claim.key.clone()]);
+                self.found.insert(Orphan {
+                    kind: OrphanKind::Pool,
+                    id: id.clone(),
+                    address: None,
+                    service,
+                    keys,
+                });
+            }
         }
     }
 

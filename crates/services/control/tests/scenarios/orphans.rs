@@ -7,6 +7,8 @@ use services_plan::OrphanKind;
 use crate::rig::*;
 
 const GRACE: u32 = 600;
+const OF_A_PUBLIC_SERVICE: [OrphanKind; 4] =
+    [OrphanKind::Frontend, OrphanKind::Rule, OrphanKind::Probe, OrphanKind::PublicIp];
 
 fn kinds(rig: &Rig) -> Vec<OrphanKind> {
     rig.plan.orphans.iter().map(|orphan| orphan.kind).collect()
@@ -26,7 +28,7 @@ async fn the_only_service_force_deleted_while_no_controller_runs_is_reported_and
     let address = rig.address("web");
     rig.force_delete("web");
     rig.assert_quiet().await;
-    assert_eq!(kinds(&rig), OrphanKind::ALL);
+    assert_eq!(kinds(&rig), OF_A_PUBLIC_SERVICE);
     let ip = rig.plan.orphans.last().unwrap().to_string();
     assert!(ip.contains(&address) && ip.ends_with("default/web"), "{ip}");
     rig.run_for(24 * 3600 * SECOND).await;
@@ -52,6 +54,37 @@ async fn on_request_orphans_go_after_the_grace_period_and_the_living_stay() {
     assert_eq!(rig.openings(), [format!("Allow Internet > {}:80", rig.address("web"))]);
     assert_eq!(rig.ports("web", "kubernetes"), [80]);
     rig.assert_leaks_nothing().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_local_services_pool_is_an_orphan_once_its_rule_has_gone() {
+    let keys = json!({
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations": [{"name": "kubernetes", "primaryVMSet": "pool"}],
+    });
+    let mut rig = Rig::of(&sim::cluster::Cluster::new().scale_set("pool", 1), keys).await;
+    let local = with(service("gone", &[80], &[]), "spec", "externalTrafficPolicy", "Local".into());
+    rig.apply(with(local, "spec", "healthCheckNodePort", 32000.into()));
+    rig.apply(service("web", &[80], &[]));
+    rig.reconciler.set_endpoints("default/gone".into(), Some(["pool000000".into()].into()));
+    rig.settle().await;
+    let (id, balancer) = (rig.id("gone"), "loadBalancers/kubernetes");
+    rig.force_delete("gone");
+    rig.settle().await;
+    assert_eq!(kinds(&rig), OF_A_PUBLIC_SERVICE);
+    rig.edit(balancer, "loadBalancingRules", |all| {
+        all.retain(|it| !it["name"].to_string().contains(id.as_str()))
+    });
+    rig.run_for(120 * SECOND).await;
+    assert!(kinds(&rig).contains(&OrphanKind::Pool), "{:#?}", rig.plan.orphans);
+
+    removing(&mut rig).await;
+    rig.run_for(2 * GRACE * SECOND).await;
+    let pools = &rig.get(balancer)["properties"]["backendAddressPools"];
+    assert_eq!(
+        (kinds(&rig), texts(items(pools).map(|it| &it["name"]))),
+        (vec![], vec!["kubernetes".into()])
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -85,7 +118,7 @@ async fn the_orphans_of_a_service_whose_name_is_in_use_again_go_too() {
     removing(&mut rig).await;
     rig.settle().await;
     let address = rig.address("web");
-    assert_eq!(kinds(&rig), OrphanKind::ALL);
+    assert_eq!(kinds(&rig), OF_A_PUBLIC_SERVICE);
     rig.run_for(2 * GRACE * SECOND).await;
     assert_eq!((rig.names("publicIPAddresses").len(), rig.address("web")), (1, address));
     rig.assert_leaks_nothing().await;

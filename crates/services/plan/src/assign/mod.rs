@@ -29,7 +29,7 @@ use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::ip_scope;
+use crate::observe::{ObservedBalancer, ip_scope};
 use crate::parse::{Access, AddressSource, Applied, Condition, DesiredService, Revision, Service};
 
 pub struct Assignment<'a> {
@@ -85,6 +85,18 @@ impl<'a> Assignment<'a> {
     pub fn depends_on(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
         let is_removed = self.service().is_leaving || input.memory.policy.orphan_grace.is_some();
         self.claim.resources.contains(balancer) && (!self.observed.is_absent || is_removed)
+    }
+
+    /// The pools that were made for it alone and that Azure shows, each with its load balancer.
+    pub fn own_pools(
+        &self,
+        input: Input<'a>,
+    ) -> impl Iterator<Item = (&ResourceId, &'a ObservedBalancer<'a>)> {
+        self.claim.resources.iter().filter_map(move |id| {
+            let balancer = input.network.balancer(&id.parent()?)?;
+            let is_own = !names::is_cluster_pool(input.settings, id.name());
+            (is_own && balancer.pool(id.name()).is_some()).then_some((id, balancer))
+        })
     }
 
     /// Whether what a failed write left on the load balancer is to be taken back.

@@ -1,12 +1,11 @@
 //! Each Service's claim for the ledger.
 
-use azure::{Kind, ResourceId};
+use azure::Kind;
 
 use crate::assign::{Assignment, Intent, Target};
 use crate::diff::Finding;
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::names;
 use crate::observe::{ObservedIp, ip_scope};
 use crate::pools::Pools;
 use crate::render::{Admitted, OnNodes};
@@ -85,16 +84,11 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>, pools: &Pools<'_>) ->
     let is_its = |ip: &ObservedIp<'_>| {
         network.frontend_of(ip.resource).is_none_or(|it| it.namesake.as_ref() == Some(service.id()))
     };
-    let is_own_pool = |id: &ResourceId| {
-        let balancer = id.parent().and_then(|it| network.balancer(&it));
-        !names::is_cluster_pool(input.settings, id.name())
-            && balancer.is_some_and(|it| it.pool(id.name()).is_some())
-    };
     observed.parts.iter().any(|it| !it.rules.is_empty() || !it.probes.is_empty())
         || observed.frontends().any(|frontend| frontend.user_besides(service.id()).is_none())
         || network.ips.tagged_with(&service.service().key).any(is_its)
         || service.claim.resources_of(Kind::PUBLIC_IP).any(may_exist)
-        || service.claim.resources.iter().any(is_own_pool)
+        || service.own_pools(input).next().is_some()
         || observed.rules_known.is_err()
         || network.shows_entries().is_err()
         || (!service.claim.node_ports.is_empty() && pools.addresses.is_whole.is_err())
