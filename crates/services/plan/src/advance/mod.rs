@@ -114,7 +114,8 @@ fn progress<'a>(
     }
     // While the group is being written or has failed, it does not show which entries are in force.
     if service.claim.has_entries {
-        if service.claim.is_changing || service.target().is_none() {
+        // The last applied settings of a refused Service may have been narrowed since Azure confirmed them.
+        if !service.was_confirmed() || service.is_refused() {
             it.block_on(input.admit_to_security_group(service.id()));
         }
         it.block_on(input.network.shows_entries());
