@@ -130,7 +130,9 @@ impl<'a> Target<'a> {
 
     pub fn is_last_applied(&self, service: &Service) -> bool {
         service.was_served_with(self.revision)
-            && service.applied.as_ref().is_none_or(|it| it.balancer == self.balancer.name())
+            && service.applied.as_ref().is_none_or(|it| {
+                it.balancer == self.balancer.name() && !it.is_narrower_than(self.desired())
+            })
     }
 
     /// Adds all that writing this target may give the Service.

@@ -37,6 +37,8 @@ pub struct Applied {
     pub revision: Revision,
     pub balancer: Name,
     pub addresses: Vec<IpAddr>,
+    /// It was recorded while the Service was refused, so it may admit less than the settings with its digest.
+    is_narrowed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,6 +147,7 @@ impl Applied {
         if reader.finish().0.is_some() {
             return None;
         }
+        let is_narrowed = record.access.is_some();
         desired.access = record.access.unwrap_or(desired.access);
         desired.narrow(&present.desired);
         // A settled Service keeps one copy of its settings.
@@ -154,7 +157,17 @@ impl Applied {
                 Revision { digest: digest.into(), text: Some(text.into()), desired: desired.into() }
             }
         };
-        Some(Self { revision, balancer: record.load_balancer, addresses: record.addresses })
+        Some(Self {
+            revision,
+            balancer: record.load_balancer,
+            addresses: record.addresses,
+            is_narrowed,
+        })
+    }
+
+    /// Whether a refused edit has taken sources from settings with its digest. Undoing that edit is then a change.
+    pub fn is_narrower_than(&self, desired: &DesiredService) -> bool {
+        self.is_narrowed && self.revision.desired.access != desired.access
     }
 }
 
