@@ -14,7 +14,7 @@ use super::guard::Guard;
 use super::machines::{MachineEdits, read_members, read_models};
 use crate::assign::read_private_links;
 use crate::observe::ObservedBalancer;
-use crate::pools::{Fill, NodeAddresses, PoolMembership, Pools};
+use crate::pools::{Fill, Join, NodeAddresses, PoolMembership, Pools};
 
 const HELD: &str = "many Nodes vanished while their machines run, so the brake keeps them in the \
                     backend pool; see --brake-percent";
@@ -97,7 +97,12 @@ impl<'a> Filler<'_, '_, 'a> {
             return Ok(());
         }
         let (waiting, guard) = (self.waiting(), self.guard());
-        for join in self.pool.joins.iter().filter(|it| guard.is_in_place_on(&it.node.addresses)) {
+        let is_guarded = |it: &&Join<'_>| {
+            let mut addresses = it.node.addresses.clone();
+            addresses.extend(it.member.address(self.pool.family));
+            guard.is_in_place_on(&addresses)
+        };
+        for join in self.pool.joins.iter().filter(is_guarded) {
             let edit = self.machines.edit(join.member, Some(join.node));
             edit.join.insert((join.slot, self.pool.id.clone()));
             edit.awaited_by.extend(waiting.clone());

@@ -155,11 +155,12 @@ impl<'a> Finder<'_, 'a> {
         if !(is_in || (was_in && member.is_changing())) {
             return Ok(None);
         }
-        let addresses = match self.roster.former.get(&vm.id) {
+        let mut addresses = match self.roster.former.get(&vm.id) {
             _ if !shown.is_empty() => shown.to_vec(),
             Some(former) => former.clone(),
             None => self.read_addresses(member)?,
         };
+        addresses.extend(member.address(pool.family).filter(|it| !addresses.contains(it)));
         let serves = is_in && (pool.is_pre_configured || leaves != Some(true));
         (if serves { &mut self.found.serving } else { &mut self.found.leaving }).extend(addresses);
         Ok(Some(member))

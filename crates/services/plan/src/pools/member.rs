@@ -1,6 +1,7 @@
 //! The three things that can name a pool: a scale set's model, one of its instances, and a NIC.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use azure::model::{
     Child, Interface, InterfaceProperties, IpConfiguration, Link, NetworkTemplate, ScaleSet, State,
@@ -142,6 +143,12 @@ impl<'a> Member<'a> {
                 .position(|it| Family::of_version(&it.properties.version) == family)?,
         };
         Some(((nic, position), configurations.get(position)?))
+    }
+
+    /// Where a pool of the family sends the packets, if it is a NIC. A Node may show another address, since it
+    /// can outlive its machine and be matched with the next of that name.
+    pub fn address(self, family: Family) -> Option<IpAddr> {
+        self.slot(family)?.1.properties.address()
     }
 
     fn is_windows_2019(self) -> bool {

@@ -22,7 +22,7 @@ use self::departures::Departures;
 use self::drain::Drains;
 pub use self::drain::StateChange;
 pub use self::member::{Member, Slot};
-pub use self::membership::{Backends, Fill, PoolMembership};
+pub use self::membership::{Backends, Fill, Join, PoolMembership};
 pub use self::node_addresses::{NodeAddresses, Standing};
 use self::roster::Roster;
 use crate::assign::{Assignment, Intent};
