@@ -19,7 +19,7 @@ use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::observe::ip_scope;
+use crate::observe::{frontend_port, ip_scope};
 use crate::parse::Service;
 
 /// The `present` Services and the `absent` ones, oldest first.
@@ -57,6 +57,10 @@ pub fn adopt<'a>(
             Some(claim) => {
                 it.claim = Claim::clone(claim);
                 claim_shown(input, service, &it.parts, &mut it.claim);
+                // Our writes come after their claim, so what it lacks is the work of whoever led since.
+                if input.memory.is_restored && !has_all_rules(claim, &it) {
+                    it.claim.moved_from = None;
+                }
             }
             None => claim_by_clues(input, &mut it),
         }
@@ -77,6 +81,13 @@ pub fn adopt<'a>(
 fn is_stale(claim: &Claim, service: &Service) -> bool {
     !claim.is_changing
         && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
+}
+
+fn has_all_rules(claim: &Claim, service: &ObservedService<'_>) -> bool {
+    service.rules().all(|(rule, frontend)| {
+        let port @ (_, number) = frontend_port(rule);
+        claim.resources.contains(frontend.balancer) && (number == 0 || claim.ports.contains(&port))
+    })
 }
 
 fn are_rules_known<'a>(

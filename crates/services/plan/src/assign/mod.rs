@@ -141,7 +141,9 @@ impl<'a> Assignment<'a> {
     pub fn was_ready(&self) -> bool {
         let service = self.service();
         let mut addresses = self.target().into_iter().flat_map(Target::held_addresses);
+        // A status without a record may be that of earlier settings on the same address.
         self.was_confirmed()
+            && self.claim.confirmed.as_ref() == self.target().map(|it| &it.revision.digest)
             && service.condition(Condition::READY).is_none_or(|it| it.is_true)
             && addresses.all(|it| service.reported.contains(&it))
     }
