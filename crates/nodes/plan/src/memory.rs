@@ -9,6 +9,7 @@ use reconcile::{Family, Policy, Taggings};
 use crate::admission::Admission;
 use crate::cluster::Cluster;
 use crate::edit::Network;
+use crate::host::Host;
 use crate::identity::Address;
 use crate::plan::Plan;
 use crate::route_owners::{Ledger, RouteOwners};
@@ -23,8 +24,8 @@ pub struct Memory {
     pub(crate) route_owners: RouteOwners,
     /// What ARM showed of each Node's machine when the Node last agreed with it.
     pub(crate) agreed_addresses: BTreeMap<String, Vec<Address>>,
-    /// The Nodes that were called routed, until the watch shows that.
-    pub(crate) called_routed: BTreeSet<String>,
+    /// The Nodes that were called routed, as they were then, until the watch shows that.
+    pub(crate) called_routed: BTreeMap<String, Host>,
     pub admission: Admission,
     pub taggings: Taggings,
     /// The Nodes whose machines are being checked. Filling it in rounds lets them share reads.
@@ -37,8 +38,10 @@ impl Memory {
         self.allocations.learn(cluster, plan);
         self.admission.learn(cluster, plan.write.is_some().then_some(plan.makes_room));
         let routed = plan.edits.iter().filter(|(_, edit)| edit.network == Some(Network::Routed));
-        self.called_routed.extend(routed.map(|(uid, _)| uid.clone()));
-        self.called_routed.retain(|uid| {
+        self.called_routed.extend(
+            routed.filter_map(|(uid, _)| Some((uid.clone(), cluster.hosts.get(uid)?.clone()))),
+        );
+        self.called_routed.retain(|uid, _| {
             cluster.hosts.get(uid).is_some_and(|it| it.is_network_unavailable != Some(false))
         });
         self.agreed_addresses.retain(|uid, _| cluster.hosts.contains_key(uid));

@@ -195,7 +195,7 @@ impl<'a> Table<'a> {
     /// A failed table shows what was sent, so it proves no route that was not confirmed earlier.
     fn trusts(&self, host: &Host) -> bool {
         let is_called_routed = host.is_network_unavailable == Some(false)
-            || self.memory.called_routed.contains(&host.uid);
+            || self.memory.called_routed.contains_key(&host.uid);
         // A CNI may set the condition too.
         !self.has_failed || (is_called_routed && !self.memory.admission.has_failed(&host.name))
     }
@@ -210,7 +210,10 @@ impl<'a> Table<'a> {
     fn changes(&self, round: &mut Round, host: &Host, hops: &Hops) -> Step<Vec<Route>> {
         let about = || format!("route {} at {:?}", host.uid, host.internal_addresses());
         let mut read_afresh = || hops.nics.confirm(round, &about());
-        if !hops.is_corroborated {
+        // A Node that has changed and still lacks the condition may have lost its machine since the last read.
+        let is_overtaken = host.is_network_unavailable != Some(false)
+            && self.memory.called_routed.get(&host.uid).is_some_and(|then| then != host);
+        if !hops.is_corroborated || is_overtaken {
             read_afresh()?;
         }
         let mut changes = Vec::new();
