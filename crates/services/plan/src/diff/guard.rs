@@ -11,7 +11,7 @@ use crate::assign::{Assignment, Target};
 use crate::input::Input;
 use crate::observe::{ObservedBalancer, ObservedGroup, ObservedRule, node_port};
 use crate::parse::Ports;
-use crate::pools::{Fill, NodeAddresses, PoolMembership};
+use crate::pools::{NodeAddresses, PoolMembership};
 use crate::security_rule::{Shape, Verdict};
 
 pub struct Guard<'a> {
@@ -83,7 +83,7 @@ fn denies_behind(
             || service.service().versions().any(|it| it.access.denies_others)
     };
     // A security group that cannot be read does not show the other Nodes' entries.
-    let denies = service.denies_on(&pool.balancer, pool.fill < Fill::Changing)
+    let denies = service.denies_on(&pool.balancer, pool.is_empty_for(service.observed))
         || (!is_built && input.network.security_group.is_err() && may_deny());
     (denies || is_built).then_some(denies)
 }

@@ -57,6 +57,10 @@ pub fn fill<'a>(
         }
     }
     let Filler { view, pool, listed, seen, may_shrink, .. } = filler;
+    pool.lacks_nodes = !pool.is_pre_configured
+        && pool.is_read.is_ok()
+        && pool.known_members.is_empty()
+        && pool.listed.is_empty();
     // Of the members that are no Nodes of ours to look after, only the load balancer tells.
     let is_leaving =
         |id| input.observed.pending.get(id).is_some_and(|it| it.left_pools.contains(&pool.id));

@@ -9,6 +9,7 @@ use azure::{Config, ResourceId};
 use reconcile::{Family, Observed, Problem, Step};
 
 use super::member::{Member, Slot};
+use crate::adopt::ObservedService;
 use crate::node::Node;
 use crate::observe::ObservedBalancer;
 use crate::output::KnownMembers;
@@ -40,6 +41,8 @@ pub struct PoolMembership<'a> {
     /// Passes if all of its machines could be read.
     pub is_read: Step<()>,
     pub fill: Fill,
+    /// For a pool of NICs: no member is a Node yet. An instance is born in it before it can have entries.
+    pub lacks_nodes: bool,
     /// For a pool of NICs it is empty unless a Service sends traffic to the Nodes' addresses.
     pub backends: Step<Backends>,
 }
@@ -59,6 +62,12 @@ impl<'a> PoolMembership<'a> {
     pub fn joining(&self, observed: &'a Observed) -> Option<&'a BTreeSet<IpAddr>> {
         let pending = observed.pending.get(&self.balancer)?;
         pending.joined_pools.contains(&self.id).then_some(&pending.addresses)
+    }
+
+    /// Whether it has no member whose entries could show what a rule of the Service was to admit. Only a Service
+    /// that is gone has nothing else to tell, and no traffic to lose.
+    pub fn is_empty_for(&self, service: &ObservedService<'_>) -> bool {
+        self.fill < Fill::Changing || (self.lacks_nodes && service.is_absent)
     }
 
     /// The instances and NICs that Azure lists.

@@ -168,6 +168,7 @@ fn in_use<'a>(
             known_members: KnownMembers::default(),
             is_read: Ok(()),
             fill: Fill::Empty,
+            lacks_nodes: false,
             backends: Ok(Backends::default()),
         };
         Some((id, pool))

@@ -12,7 +12,6 @@ use crate::advance::Keeps;
 use crate::assign::Assignment;
 use crate::observe::{Destination, ObservedFrontend, destination, floats};
 use crate::parse::Ports;
-use crate::pools::Fill;
 use crate::security_rule::Shape;
 
 pub fn guard<'a>(deciders: &Deciders<'a>, grants: &mut Grants<'_, 'a>, position: usize) {
@@ -57,7 +56,8 @@ fn to_guard<'a>(
     let mut all = BTreeMap::<_, Ports>::new();
     for (rule, frontend) in service.observed.rules() {
         let pool = deciders.pools.get(frontend.balancer, rule.properties.pool_name());
-        let has_empty_pool = !floats(rule) && pool.is_some_and(|it| it.fill < Fill::Changing);
+        let has_empty_pool =
+            !floats(rule) && pool.is_some_and(|it| it.is_empty_for(service.observed));
         let may_list = |at: &Destination| match at {
             Destination::Nodes => true,
             Destination::Frontend(address) => stays_ours(deciders, service, frontend, *address),
