@@ -126,7 +126,10 @@ impl Shape {
     /// Whether a rule of this shape does for `port` what one of the `other` shape would.
     pub fn covers(&self, other: &Self, port: u16) -> bool {
         match self.verdict {
-            Verdict::DenyAll => other.verdict.for_some_ports() == Verdict::Deny,
+            Verdict::DenyAll => match other.verdict {
+                Verdict::Allow(_) => false,
+                Verdict::Deny | Verdict::DenyAll => true,
+            },
             Verdict::Allow(_) | Verdict::Deny => {
                 self.protocol == other.protocol
                     && self.ports.contains(&port)

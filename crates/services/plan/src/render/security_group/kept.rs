@@ -92,11 +92,9 @@ impl<'a> Keeping<'_, 'a> {
         let may_keep = |it: &usize| {
             !rule.denies_all() || services[*it].claim.denies || roles[*it].keeps == Keeps::Denials
         };
-        let mut by_keeper = BTreeMap::<_, Ports>::new();
+        let (mut by_keeper, is_guard) = (BTreeMap::<_, Ports>::new(), rule.is_guard());
         for port in ports {
-            if let Some(keeper) =
-                self.deciders.keeper(address, port, rule.is_guard()).filter(may_keep)
-            {
+            if let Some(keeper) = self.deciders.keeper(address, port, is_guard).filter(may_keep) {
                 by_keeper.entry(keeper).or_default().insert(port);
             }
         }
