@@ -10,12 +10,14 @@ use serde_saphyr::{DuplicateKeyPolicy, Error, ExternalMessageSource, UserMessage
 use super::limits::{Limit, Tally, TooLarge};
 use super::tree::{Fault, Object, Tree};
 
+const NOT_TEXT: &str = "this is neither UTF-8 nor UTF-16 with a byte-order mark";
+
 /// The documents that are not empty. No fault quotes the file, which may hold Secrets.
 pub fn documents(bytes: Vec<u8>, tally: &mut Tally) -> Result<Vec<Tree>, Fault> {
     tally.add(Limit::Bytes, bytes.len())?;
     // This follows a byte-order mark, since PowerShell saves UTF-16.
     let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
-        return Err(Fault::new(None, "this is neither UTF-8 nor UTF-16 with a byte-order mark"));
+        return Err(Fault::new(None, NOT_TEXT));
     };
     let options = serde_saphyr::options! {
         // As with kubectl: charts repeat labels.
@@ -61,7 +63,20 @@ fn fault(error: Error) -> Fault {
         return Fault::from(TooLarge(limit)).at(line);
     }
     let message = error.render_with_formatter(&UserMessageFormatter);
-    Fault::new(line, message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
+    let cause = match syntax_error(&error) {
+        Some(ErrorKind::ExpectedDocumentStart) => {
+            "more follows the end of an object; put a line with --- between objects, or put them in a List"
+        }
+        Some(ErrorKind::UnexpectedCharacter { character: '\0' }) => NOT_TEXT,
+        _ => message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause),
+    };
+    Fault::new(line, cause)
+}
+
+fn syntax_error(error: &Error) -> Option<&ErrorKind> {
+    let Error::ExternalMessage { source, .. } = error.original_error() else { return None };
+    let ExternalMessageSource::Parser(error) = &**source else { return None };
+    Some(error.kind())
 }
 
 fn limit_passed(error: &Error) -> Option<Limit> {
@@ -76,10 +91,27 @@ fn limit_passed(error: &Error) -> Option<Limit> {
             _ => None,
         },
         // The scanner looks ahead in brackets, so it can meet its own, higher limit first.
-        Error::ExternalMessage { source, .. } => {
-            let ExternalMessageSource::Parser(error) = &**source else { return None };
-            matches!(error.kind(), ErrorKind::RecursionLimitExceeded).then_some(Limit::Depth)
+        _ => matches!(syntax_error(error)?, ErrorKind::RecursionLimitExceeded)
+            .then_some(Limit::Depth),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_in_another_form_is_refused_with_the_cause() {
+        let object = "{\"kind\": \"Service\"}\n";
+        let wide = |bytes: fn(u16) -> [u8; 2]| object.encode_utf16().flat_map(bytes).collect();
+        for (bytes, cause) in [
+            (object.repeat(2).into_bytes(), "line 2: more follows the end of an object"),
+            (wide(u16::to_le_bytes), NOT_TEXT),
+            (wide(u16::to_be_bytes), NOT_TEXT),
+        ] {
+            let fault = documents(bytes, &mut Tally::default()).err().unwrap();
+            let message = fault.into_error("f").to_string();
+            assert!(message.contains(cause), "{message}");
         }
-        _ => None,
     }
 }
