@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use azure::model::{LoadBalancer, PublicIp, SecurityGroup, SecurityRule};
+use azure::model::{LoadBalancer, PublicIp, Rule, RuleProperties, SecurityGroup, SecurityRule};
 use azure::{Model, Resource};
 use ipnet::IpNet;
 use reconcile::{Action, Family, Observed, ServiceId, Write};
@@ -143,10 +143,39 @@ impl Linter<'_> {
         if let Some(second) = after.iter().find(is_repeat) {
             return Err(format!("{} would repeat a priority", second.name));
         }
+        self.keeps_denials(before, after)?;
         after
             .iter()
             .filter(|it| !it.properties.denies() && !before.contains(it))
             .try_for_each(|it| self.is_asked_for(it, before))
+    }
+
+    /// A private frontend stays denied at each port where a Service that denies other sources has a rule.
+    /// Without the denial, Azure's default rules admit the whole virtual network.
+    fn keeps_denials(&self, before: &[SecurityRule], after: &[SecurityRule]) -> Verdict {
+        let is_denial = |it: &&SecurityRule| is_ours(it) && it.properties.denies();
+        let changed: Vec<_> =
+            before.iter().filter(is_denial).filter(|it| !after.contains(it)).collect();
+        for all in self.all::<LoadBalancer>().filter(|_| !changed.is_empty()) {
+            for Rule { name, properties: rule, .. } in all.properties.rules.iter() {
+                let owner = ServiceId::in_name(name).and_then(|id| self.cluster.services.get(&id));
+                let must_deny = rule.floating_ip == Some(true)
+                    && owner.is_some_and(|it| it.asked().access.denies_others);
+                let frontend = all.properties.frontend(rule.frontend_name()).filter(|_| must_deny);
+                let Some(address) = frontend.and_then(|it| it.properties.private_address()) else {
+                    continue;
+                };
+                let denies = |it: &SecurityRule| is_for_port_of(it, rule) && lists(it, address);
+                if changed.iter().any(|it| denies(it))
+                    && !after.iter().filter(is_denial).any(denies)
+                {
+                    return Err(format!(
+                        "{address} would no longer be denied while {name} takes traffic there"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Each address of an allow rule was open to those sources before, or a Service in the write admits them.
@@ -191,6 +220,12 @@ fn is_dynamic(ip: &PublicIp) -> bool {
 fn is_ours(rule: &SecurityRule) -> bool {
     rule.name.starts_with(OUR_RULES)
         && rule.properties.priority.is_some_and(|it| (500..=4096).contains(&it))
+}
+
+fn is_for_port_of(entry: &SecurityRule, rule: &RuleProperties) -> bool {
+    let (it, port) = (&entry.properties, rule.backend_port.unwrap_or_default().to_string());
+    (it.protocol == "*" || it.protocol == rule.protocol)
+        && it.all_ports().any(|it| it == "*" || it == port)
 }
 
 fn lists(rule: &SecurityRule, address: IpAddr) -> bool {

@@ -60,3 +60,15 @@ fn a_write_must_not_release_an_open_address() {
     let why = lint(&write, &world.cluster, &world.observed()).unwrap_err();
     assert!(why.starts_with("it would release 198.18.0.1"), "{why}");
 }
+
+#[test]
+fn a_write_must_not_drop_the_denial_of_a_rule_that_takes_traffic() {
+    let mut world = World::serving(&[80], &[INTERNAL, RANGES, DENY]);
+    world.apply("2", &[443], &[INTERNAL, RANGES]);
+    world.step();
+    let mut write = world.plan().writes.into_iter().find(|it| it.target.short() == GROUP).unwrap();
+    assert_eq!(lint(&write, &world.cluster, &world.observed()), Ok(()));
+    list(&mut write, "securityRules").retain(|it| it["properties"]["access"] != "Deny");
+    let why = lint(&write, &world.cluster, &world.observed()).unwrap_err();
+    assert!(why.starts_with("10.224.0.1 would no longer be denied"), "{why}");
+}
