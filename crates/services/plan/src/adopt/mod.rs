@@ -19,7 +19,7 @@ use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::observe::{frontend_port, ip_scope};
+use crate::observe::{ip_scope, single_frontend_port};
 use crate::parse::Service;
 
 /// The `present` Services and the `absent` ones, oldest first.
@@ -85,8 +85,8 @@ fn is_stale(claim: &Claim, service: &Service) -> bool {
 
 fn has_all_rules(claim: &Claim, service: &ObservedService<'_>) -> bool {
     service.rules().all(|(rule, frontend)| {
-        let port @ (_, number) = frontend_port(rule);
-        claim.resources.contains(frontend.balancer) && (number == 0 || claim.ports.contains(&port))
+        claim.resources.contains(frontend.balancer)
+            && single_frontend_port(rule).is_none_or(|it| claim.ports.contains(&it))
     })
 }
 

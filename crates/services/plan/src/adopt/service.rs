@@ -9,7 +9,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{
-    ObservedFrontend, Parts, backend_port, floats, frontend_port, ip_scope, node_port,
+    ObservedFrontend, Parts, backend_port, floats, ip_scope, node_port, single_frontend_port,
 };
 use crate::parse::{Ports, Service};
 
@@ -108,7 +108,7 @@ pub(super) fn claim_shown(
             claim.resources.extend(link.filter(|it| it.is_ours).map(|it| it.resource.id.clone()));
         }
         for (rule, _) in &parts.rules {
-            claim.ports.extend(Some(frontend_port(rule)).filter(|(_, port)| *port != 0));
+            claim.ports.extend(single_frontend_port(rule));
             claim.node_ports.extend(node_port(rule));
             // The name alone proves nothing: `egress/pool` does not own a pool `egress-pool`.
             let pool = rule.properties.pool_name();

@@ -141,9 +141,7 @@ impl<'a> Assignment<'a> {
     pub fn was_ready(&self) -> bool {
         let service = self.service();
         let mut addresses = self.target().into_iter().flat_map(Target::held_addresses);
-        // A status without a record may be that of earlier settings on the same address.
         self.was_confirmed()
-            && self.claim.confirmed.as_ref() == self.target().map(|it| &it.revision.digest)
             && service.condition(Condition::READY).is_none_or(|it| it.is_true)
             && addresses.all(|it| service.reported.contains(&it))
     }
@@ -180,12 +178,7 @@ pub fn assign<'a>(
             assigner.taken.take(observed, target);
             assigner.placement.count(observed, target);
             target.claim(input, &mut claim);
-            let is_confirmed = if observed.is_status_behind() {
-                observed.is_ahead_of_status() && observed.parts_on(&target.balancer).is_some()
-            } else {
-                target.is_last_applied(observed.service)
-            };
-            claim.is_changing |= !is_confirmed;
+            claim.is_changing |= !target.is_last_confirmed(observed);
         } else if !observed.service.is_leaving {
             assigner.taken.keep(observed);
         }

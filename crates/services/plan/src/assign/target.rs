@@ -135,6 +135,15 @@ impl<'a> Target<'a> {
             })
     }
 
+    /// Whether it is what Azure confirmed last. The status says so, unless it lags or has no record.
+    pub(super) fn is_last_confirmed(&self, it: &ObservedService<'_>) -> bool {
+        if it.is_status_behind() {
+            return it.is_ahead_of_status() && it.parts_on(&self.balancer).is_some();
+        }
+        let digest = it.service.recorded_digest().or(it.claim.confirmed.as_deref());
+        digest == Some(&self.revision.digest) && self.is_last_applied(it.service)
+    }
+
     /// Adds all that writing this target may give the Service.
     pub fn claim(&self, input: Input<'a>, claim: &mut Claim) {
         let desired = self.desired();

@@ -16,7 +16,9 @@ use reconcile::{ServiceId, Step, View};
 
 pub use self::balancer::{ObservedBalancer, ObservedFrontend, Parts};
 pub use self::public_ip::{ObservedIp, PublicIps, ip_scope};
-pub use self::rule::{Destination, backend_port, destination, floats, frontend_port, node_port};
+pub use self::rule::{
+    Destination, backend_port, destination, floats, frontend_port, node_port, single_frontend_port,
+};
 pub use self::security_group::{LegacyRule, ObservedGroup, ObservedRule, admits_more_than};
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;

@@ -33,6 +33,11 @@ pub fn frontend_port(rule: &Rule) -> (Protocol, u16) {
     (Protocol::parse(&rule.properties.protocol), rule.properties.frontend_port.unwrap_or_default())
 }
 
+/// That port, unless the rule is for all ports.
+pub fn single_frontend_port(rule: &Rule) -> Option<(Protocol, u16)> {
+    Some(frontend_port(rule)).filter(|(_, port)| *port != 0)
+}
+
 /// The port at which its packets arrive. A rule for all ports has none.
 pub fn backend_port(rule: &Rule) -> Option<(Protocol, u16)> {
     let port = rule.properties.backend_port.filter(|port| *port != 0)?;
