@@ -161,6 +161,10 @@ impl<'a> NodeSets<'a> {
         }
     }
 
+    pub fn unplaced(&self) -> Vec<&'a Node> {
+        self.unreadable.iter().map(|(node, _)| *node).collect()
+    }
+
     pub fn notices(&self) -> impl Iterator<Item = (String, Notice)> {
         self.unreadable.iter().map(|(node, problem)| {
             let message = format!("it joins no load balancer: {problem}");

@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
             let targets = self.services.iter().filter_map(Assignment::target);
             let mut wanted =
                 targets.filter(|it| it.balancer == *balancer.id()).flat_map(|it| &it.addresses);
-            let is_used = all.rules.iter().any(|it| name == it.properties.pool_name())
+            let is_used = balancer.has_rule_to(&name)
                 || all.has_other_use_for(&name)
                 || wanted.any(|it| it.pool == name);
             if !is_used {

@@ -1,9 +1,10 @@
 //! Which load balancer serves a Service, in every kind of cluster.
 
 use serde_json::{Value, json};
-use sim::cluster::Cluster;
+use sim::cluster::{Cluster, network_id};
 
 use crate::rig::*;
+use crate::unreadable::garble;
 
 const MODE: &str = "azure-load-balancer-mode";
 const CONFIGURATIONS: &str = "azure-load-balancer-configurations";
@@ -360,4 +361,34 @@ async fn two_services_can_swap_balancers() {
     rig.run_for(1800 * SECOND).await;
     let ports = ["a", "b"].map(|it| ["kubernetes", "lb2"].map(|lb| rig.ports(it, lb)));
     assert!(rig.is_ready("a") && rig.is_ready("b"), "{ports:?} {:?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_an_idle_pool_lists_too_stays_where_it_serves() {
+    let keys = json!({
+        "vmType": "standard",
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations":
+            [{"name": "kubernetes", "primaryVMSet": "one"}, {"name": "lb2", "primaryVMSet": "two"}],
+    });
+    let sets = Cluster::new().availability_set("one", 1).availability_set("two", 1);
+    let mut rig = Rig::of(&sets.availability_set("spare", 1), keys).await;
+    rig.apply(service("web", &[80], &[(CONFIGURATIONS, "lb2")]));
+    rig.settle().await;
+    let members = rig.members("lb2", "kubernetes");
+    assert_eq!(members.len(), 3);
+
+    let listed = members.iter().map(|it| json!({"name": it, "properties": {"ipAddress": it}}));
+    let listed = json!({"loadBalancerBackendAddresses": Value::from_iter(listed)});
+    let idle = json!({
+        "id": network_id("loadBalancers/kubernetes"), "sku": {"name": "Standard"},
+        "properties": {"backendAddressPools": [{"name": "kubernetes", "properties": listed}]},
+    });
+    rig.sim.seed([idle]).unwrap();
+    // One Node's set is unknown, and the other's is no load balancer's own.
+    garble(&rig.sim, &rig.machine("two-0"));
+    rig.restart().await;
+    rig.settle().await;
+    let stayed = ["two-0", "spare-0"].map(|it| rig.node_address(it));
+    assert_eq!(rig.members("lb2", "kubernetes"), stayed);
 }

@@ -91,6 +91,10 @@ impl<'a> ObservedBalancer<'a> {
         self.frontends.get(*self.by_name.get(name)?)
     }
 
+    pub fn has_rule_to(&self, pool: &Name) -> bool {
+        self.resource.properties.rules.iter().any(|rule| *pool == rule.properties.pool_name())
+    }
+
     pub fn pool(&self, name: &str) -> Option<&'a Pool> {
         self.resource.properties.pool(name)
     }

@@ -14,7 +14,11 @@ use crate::node::{Node, NodeSets};
 
 type NodesByBalancer<'a> = BTreeMap<&'a Name, Vec<&'a Node>>;
 
-pub struct NodeAssignment<'a>(Step<NodesByBalancer<'a>>);
+pub struct NodeAssignment<'a> {
+    assigned: Step<NodesByBalancer<'a>>,
+    /// The Nodes whose sets are unknown. They neither join nor leave any pool.
+    pub unplaced: Vec<&'a Node>,
+}
 
 impl<'a> NodeAssignment<'a> {
     /// `in_use` names the load balancers whose cluster pool a Service uses.
@@ -31,54 +35,49 @@ impl<'a> NodeAssignment<'a> {
             input.config.balancers.iter().filter(|it| exists(it) || in_use.contains(&it.name));
         let all: Vec<_> = all.collect();
         let existing: Vec<_> = all.iter().copied().filter(exists).collect();
-        let mut assigned = assign(input, view, &all, notices);
+        let nodes = input.cluster.joining_nodes().filter(|_| !all.is_empty());
+        let sets = match NodeSets::read(view, nodes) {
+            Ok(sets) => sets,
+            Err(blocked) => return Self { assigned: Err(blocked), unplaced: Vec::new() },
+        };
+        notices.extend(sets.notices());
+        let mut assigned = assign(input, &sets, &all, notices);
         // A load balancer that Azure has yet to make takes no Node from one that serves.
         if existing.len() < all.len() {
-            let now = assign(input, view, &existing, &mut BTreeSet::new());
-            assigned = assigned.and_then(|later| Ok(later.into_iter().chain(now?).collect()));
+            assigned.extend(assign(input, &sets, &existing, &mut BTreeSet::new()));
         }
-        Self(assigned)
+        Self { assigned: Ok(assigned), unplaced: sets.unplaced() }
     }
 
     pub fn nodes_of(&self, balancer: &Name) -> Step<Vec<&'a Node>> {
-        let assigned = self.0.as_ref().map_err(Clone::clone)?;
+        let assigned = self.assigned.as_ref().map_err(Clone::clone)?;
         Ok(assigned.get(balancer).cloned().unwrap_or_default())
     }
 }
 
 fn assign<'a>(
     input: Input<'a>,
-    view: &mut View<'a>,
+    sets: &NodeSets<'a>,
     entries: &[&'a BalancerConfig],
     notices: &mut BTreeSet<(String, Notice)>,
-) -> Step<NodesByBalancer<'a>> {
+) -> NodesByBalancer<'a> {
     let (mut assigned, mut others) = (NodesByBalancer::new(), Vec::new());
-    let sets = NodeSets::read(view, input.cluster.joining_nodes().filter(|_| !entries.is_empty()))?;
     for (node, set) in &sets.known {
         match entries.iter().find(|entry| set.as_ref() == Some(&entry.primary_vm_set)) {
             Some(primary) => assigned.entry(&primary.name).or_default().push(node),
             None => others.push((*node, by_selector(entries, node))),
         }
     }
-    let is_done = others.is_empty() && sets.unreadable.is_empty();
-    let present = if is_done { HashMap::default() } else { present_addresses(input) };
-    let mut stays = |node: &'a Node, candidates: &[&'a Name]| {
-        let is_in = |name: &&&Name| {
-            node.addresses.iter().filter_map(|it| present.get(it)).flatten().any(|it| it == **name)
-        };
-        candidates
-            .iter()
-            .find(is_in)
-            .map(|name| assigned.entry(name).or_default().push(node))
-            .is_some()
-    };
-    others.retain(|(node, candidates)| !stays(node, candidates));
-    // A Node whose set is unknown stays wherever it is.
-    let all: Vec<_> = entries.iter().map(|entry| &entry.name).collect();
-    for (node, _) in &sets.unreadable {
-        stays(node, &all);
-    }
-    notices.extend(sets.notices());
+    let present = if others.is_empty() { HashMap::default() } else { present_addresses(input) };
+    others.retain(|(node, candidates)| {
+        let places = node.addresses.iter().filter_map(|it| present.get(it)).flatten();
+        let places = places.filter_map(|(is_idle, name)| {
+            Some((is_idle, candidates.iter().position(|it| *it == name)?))
+        });
+        // A pool without a rule is left as it was, so a Node may be in several. It stays where it serves.
+        let home = places.min().and_then(|(_, position)| candidates.get(position));
+        home.map(|name| assigned.entry(name).or_default().push(node)).is_none()
+    });
     for (node, candidates) in others {
         match candidates.into_iter().min_by_key(|name| assigned.get(name).map_or(0, Vec::len)) {
             Some(name) => assigned.entry(name).or_default().push(node),
@@ -91,7 +90,7 @@ fn assign<'a>(
             }
         }
     }
-    Ok(assigned)
+    assigned
 }
 
 /// Those whose selector matches; failing that, those without one.
@@ -105,17 +104,16 @@ fn by_selector<'a>(entries: &[&'a BalancerConfig], node: &Node) -> Vec<&'a Name>
     Some(with(Some(true))).filter(|matching| !matching.is_empty()).unwrap_or_else(|| with(None))
 }
 
-/// The load balancers whose cluster pools have each address.
-fn present_addresses(input: Input<'_>) -> HashMap<IpAddr, Vec<Name>> {
+/// The load balancers whose cluster pools have each address, each with whether no rule uses that pool.
+fn present_addresses(input: Input<'_>) -> HashMap<IpAddr, Vec<(bool, Name)>> {
     let mut present: HashMap<_, Vec<_>> = HashMap::default();
     for balancer in &input.network.balancers {
-        let (stem, pools) = (names::stem(balancer.id()), balancer.resource.properties.pools.iter());
-        let pools = pools.filter(|pool| names::is_cluster_pool(input.settings, &pool.name));
-        for address in pools
-            .flat_map(|it| it.properties.members.iter())
-            .filter_map(|it| it.properties.address())
-        {
-            present.entry(address).or_default().push(stem.clone());
+        let (stem, all) = (names::stem(balancer.id()), &balancer.resource.properties);
+        for pool in all.pools.iter().filter(|it| names::is_cluster_pool(input.settings, &it.name)) {
+            let is_idle = !balancer.has_rule_to(&pool.name);
+            for address in pool.properties.members.iter().filter_map(|it| it.properties.address()) {
+                present.entry(address).or_default().push((is_idle, stem.clone()));
+            }
         }
     }
     present

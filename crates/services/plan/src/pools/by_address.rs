@@ -71,9 +71,11 @@ fn members<'a>(
             .collect();
         let draining = all.filter(|node| node.membership == Membership::Draining);
         let draining: HashSet<_> = draining.filter_map(|node| node.address(pool.family)).collect();
+        let unplaced: HashSet<_> = pool.unplaced.iter().flat_map(|node| &node.addresses).collect();
         others.retain(|(address, it)| {
             let is_down = it.properties.admin_state() == AdminState::Down;
             left_in.contains(it.name.as_str())
+                || unplaced.contains(address)
                 || (draining.contains(address) && (is_down || drain::is_possible(input, pool)))
         });
         members.extend(others.into_iter().map(as_listed));

@@ -81,7 +81,10 @@ pub fn memberships<'a>(
                 in_machine_set(input, view, pool, &mut node_notices)
             }
             _ if input.config.balancers.is_empty() => Ok(input.cluster.joining_nodes().collect()),
-            _ => assignment.nodes_of(&stem),
+            _ => {
+                pool.unplaced.clone_from(&assignment.unplaced);
+                assignment.nodes_of(&stem)
+            }
         };
     }
     let roster = Roster::new(input, view);
@@ -141,9 +144,7 @@ fn in_use<'a>(
         let observed = input.network.balancer(balancer).and_then(|it| Some((it, it.pool(&name)?)));
         let was_made_for_one =
             || services.iter().any(|service| service.claim.resources.contains(&id));
-        let has_rule = observed.is_some_and(|(it, _)| {
-            it.resource.properties.rules.iter().any(|rule| name == rule.properties.pool_name())
-        });
+        let has_rule = observed.is_some_and(|(it, _)| it.has_rule_to(&name));
         let stays = |user: &usize| {
             services[*user]
                 .target()
@@ -199,7 +200,7 @@ fn in_machine_set<'a>(
     let Some(set) = set else { return Ok(input.cluster.joining_nodes().collect()) };
     let sets = NodeSets::read(view, input.cluster.joining_nodes())?;
     notices.extend(sets.notices());
-    pool.unplaced = sets.unreadable.iter().map(|(node, _)| *node).collect();
+    pool.unplaced = sets.unplaced();
     let members = sets.known.into_iter().filter(|(_, it)| it.as_ref() == Some(set));
     Ok(members.map(|(node, _)| node).collect())
 }
