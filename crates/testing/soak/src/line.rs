@@ -1,11 +1,11 @@
 //! The wire between a process and Azure, where it can be killed, lied to, or made to misbehave.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{IF_MATCH, IF_NONE_MATCH};
+use http::header::{IF_MATCH, IF_NONE_MATCH, RETRY_AFTER};
 use http::{Method, Request, Response};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::Promise;
 use crate::actors::Process;
+use crate::check::Pacing;
 use crate::json::text;
 use crate::world::World;
 
@@ -56,6 +57,7 @@ pub enum Sabotage {
     ReportAfterRestart,
     /// Each scale-up asks for two machines.
     OrderTwice,
+    IgnoreRetryAfter,
 }
 
 #[derive(Default)]
@@ -140,18 +142,41 @@ pub async fn connect(
     process: Process,
     death: watch::Receiver<Option<Duration>>,
 ) -> arm::Result<arm::Client> {
-    let shared = world.clone();
+    let (shared, pacing) = (world.clone(), Arc::new(Mutex::new(Pacing::default())));
     let transport = move |request| {
-        let (world, is_alive) = (shared.clone(), death.borrow().is_none());
+        let (world, pacing, is_alive) = (shared.clone(), pacing.clone(), death.borrow().is_none());
         async move {
             if !is_alive || !world.state().wires.pass(process) {
                 return std::future::pending().await;
             }
-            send(&world, process, request).await.ok_or_else(|| "the connection closed".into())
+            let reply = send_paced(&world, process, &pacing, request).await;
+            reply.ok_or_else(|| "the connection closed".into())
         }
     };
     let options = arm::Options { transport: Some(Arc::new(transport)), ..Default::default() };
     arm::Client::connect(&world.config, options).await
+}
+
+async fn send_paced(
+    world: &World,
+    process: Process,
+    pacing: &Mutex<Pacing>,
+    request: Request<Bytes>,
+) -> Option<Response<Bytes>> {
+    let (method, uri, sent) = (request.method().clone(), request.uri().clone(), Instant::now());
+    let judge = |fault: Option<String>| {
+        if let Some(why) = fault.filter(|_| uri.path().starts_with("/subscriptions/")) {
+            let what = format!("a {method} {why}: {}", uri.path());
+            world.state().checker.broken(Promise::WithinBudget, what);
+        }
+    };
+    judge(pacing.lock().unwrap().judge_request(&method));
+    let mut reply = send(world, process, request).await?;
+    judge(pacing.lock().unwrap().judge_reply(&method, sent, &reply));
+    if reply.status() == 429 && world.state().wires.sabotage == Some(Sabotage::IgnoreRetryAfter) {
+        reply.headers_mut().remove(RETRY_AFTER);
+    }
+    Some(reply)
 }
 
 async fn send(

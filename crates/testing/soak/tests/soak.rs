@@ -2,12 +2,12 @@
 
 use lazuli_soak::{History, Promise, Sabotage};
 
-const FOUND_WITH_LEAVING_NODES: [u64; 44] = [
+const FOUND_WITH_LEAVING_NODES: &[u64] = &[
     6002721, 6003887, 7014535, 7014698, 7015717, 8000084, 8004685, 8014023, 8014405, 8019349,
     8019740, 10010513, 10012493, 10016338, 11001883, 12004657, 12007947, 12016147, 13007983,
     13009805, 13006253, 15002885, 15008800, 16001864, 16021006, 16023256, 17004443, 20010892,
     20013670, 22000581, 23006032, 24004852, 26001854, 27001576, 28000226, 28000746, 29005367,
-    30023877, 31009993, 32001232, 33052989, 33056307, 34012795, 35037008,
+    30023877, 31009993, 32001232, 33052989, 33056307, 34012795, 35037008, 38000307, 38010381,
 ];
 const DENSE_WITH_LEAVING_NODES: [u64; 1] = [1100015247];
 
@@ -21,7 +21,7 @@ fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
 #[test]
 fn the_promises_hold_in_the_first_histories() {
     let mut drains = 0;
-    for seed in (0..30).chain(FOUND_WITH_LEAVING_NODES) {
+    for seed in (0..30).chain(FOUND_WITH_LEAVING_NODES.iter().copied()) {
         let outcome = History::new(seed).run();
         assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
         drains += outcome.counts.drains;
@@ -82,6 +82,7 @@ fn the_checker_catches_broken_promises() {
         (Sabotage::RemoveRefusedServices, Promise::BadEditBreaksNothing),
         (Sabotage::ReportAfterRestart, Promise::QuietWhenSettled),
         (Sabotage::OrderTwice, Promise::NothingDoubled),
+        (Sabotage::IgnoreRetryAfter, Promise::WithinBudget),
         (Sabotage::ForgetAppliedSettings, Promise::Converges),
         // Lazuli reads back what it wrote, so these leave it stuck and not wrong.
         (Sabotage::LeaveOutDenyRules, Promise::Converges),

@@ -13,6 +13,7 @@ use services_plan::{Condition, FINALIZER, Node, Outcome, Plan, Report, Service, 
 use tokio::time::Instant;
 
 use super::{MOST_PLANS, Process};
+use crate::Promise;
 use crate::api::Cursor;
 use crate::check::Status;
 use crate::json::{address, items, merge, text};
@@ -181,6 +182,11 @@ impl Loop {
             if self.outcomes.get(id) != Some(outcome) {
                 self.outcomes.insert(id.clone(), outcome.clone());
                 state.checker.note(|| format!("{name} ({}) is {outcome:?}", &id.as_str()[..9]));
+            }
+            if let Outcome::Refused(why) = outcome
+                && why.code.as_ref().is_some_and(|it| it == "WriteWithheld")
+            {
+                state.checker.broken(Promise::NothingWithheld, why.message.clone());
             }
             let cannot_move = matches!(outcome, Outcome::Refused(why) if why.message.contains("its address cannot move"));
             let is_justified = state.checker.refused(seen, cannot_move);

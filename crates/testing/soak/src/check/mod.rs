@@ -6,6 +6,7 @@ mod flows;
 mod foreign;
 mod machines;
 mod mirror;
+mod pacing;
 mod picture;
 mod services;
 mod terms;
@@ -19,6 +20,7 @@ use sim::Snapshot;
 use tokio::time::Instant;
 
 use self::mirror::Mirror;
+pub use self::pacing::Pacing;
 use self::picture::{Effect, Picture};
 pub use self::services::Status;
 use crate::api::Objects;
@@ -39,6 +41,9 @@ pub enum Promise {
     Converges,
     QuietWhenSettled,
     LeaksNothing,
+    WithinBudget,
+    /// The planner's lint never has to stop a write.
+    NothingWithheld,
     NoPanic,
 }
 
