@@ -151,6 +151,8 @@ impl Loop {
         let awaits_a_read = known.any(|it| match it {
             Resource::LoadBalancer(it) => is_busy(&it.properties.state),
             Resource::SecurityGroup(it) => is_busy(&it.properties.state),
+            Resource::PublicIp(it) => is_busy(&it.properties.state),
+            Resource::PrivateLink(it) => is_busy(&it.properties.state),
             _ => false,
         });
         let listings = &self.reconciler.observed().listings;
