@@ -111,6 +111,14 @@ impl<'a> Deciders<'a> {
         all
     }
 
+    /// Whether an allow entry there may be for a rule of the Service that Azure shows.
+    pub fn may_be_in_use(&self, service: &Assignment<'_>, address: IpAddr, ports: &Ports) -> bool {
+        let is_on_node = self.ownership.is_node(address);
+        let mut entries =
+            ports.iter().map(|&port| Entry { address, is_on_node, port, is_guard: false });
+        is_on_node || entries.any(|it| it.may_serve_a_rule_of(service))
+    }
+
     /// The addresses of the Nodes that the Service's observed rules send traffic to.
     pub fn nodes_behind(&self, service: &Assignment<'a>) -> Vec<IpAddr> {
         let rules = service.observed.rules_to_nodes();

@@ -162,6 +162,8 @@ impl<'a> Keeping<'_, 'a> {
         let Some(family) = addresses.first().copied().map(Family::of) else { return addresses };
         let limit = service.limit(*input);
         let is_too_wide = say > Say::Frozen && admits_more_than(rule.resource, &limit, family);
+        // Narrowing writes a new allow entry, and an address without a rule has no use for one.
+        addresses.retain(|it| !is_too_wide || self.deciders.may_be_in_use(service, *it, ports));
         let stays_edited = !rule.is_as_written && !is_too_wide;
         let narrowed = |access: &Access, ports: &Ports| {
             Shape::allowing(&access.narrowed_by(&limit), family, ports)
