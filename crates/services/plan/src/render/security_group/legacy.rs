@@ -117,7 +117,11 @@ fn uses(
     let is_asked = progress.flows.iter().any(|flow| {
         flow.ports.contains(&rule.port) && address.is_none_or(|address| flow.reaches(address))
     });
+    // As with our own entries, those on the address of a Service that is gone close without its rules.
+    let observed = service.observed;
+    let has_no_rule = observed.rules_known.is_ok() && observed.rules().next().is_none();
     match progress.keeps {
+        _ if observed.is_absent && has_no_rule && address.is_some() => false,
         Keeps::Everything => {
             service.claim.ports.contains(&rule.port)
                 || service.claim.node_ports.contains(&rule.port)
