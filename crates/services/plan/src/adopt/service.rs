@@ -46,6 +46,10 @@ impl<'a> ObservedService<'a> {
         self.parts.iter().flat_map(|parts| parts.rules.iter().copied())
     }
 
+    pub fn is_known_to_have_no_rule(&self) -> bool {
+        self.rules_known.is_ok() && self.rules().next().is_none()
+    }
+
     /// Its rules that send packets to the Nodes' own addresses.
     pub fn rules_to_nodes(&self) -> impl Iterator<Item = (&'a Rule, &'a ObservedFrontend<'a>)> {
         self.rules().filter(|(rule, _)| !floats(rule))

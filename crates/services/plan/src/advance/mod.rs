@@ -94,17 +94,13 @@ fn progress<'a>(
         keeps: Keeps::Everything,
         blocked: None,
     };
-    let is_known = observed.rules_known.is_ok();
     match &service.intent {
         Intent::Keep | Intent::Pause => return it,
         Intent::Withdraw => {}
         Intent::Remove => {
             it.is_retiring = true;
-            it.keeps = if is_known && observed.rules().next().is_none() {
-                Keeps::Nothing
-            } else {
-                Keeps::Denials
-            };
+            it.keeps =
+                if observed.is_known_to_have_no_rule() { Keeps::Nothing } else { Keeps::Denials };
         }
         Intent::Serve(target) => it.pursue(input, view, service, target, pools),
     }

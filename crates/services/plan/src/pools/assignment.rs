@@ -76,7 +76,10 @@ fn assign<'a>(
         });
         // A pool without a rule is left as it was, so a Node may be in several. It stays where it serves.
         let home = places.min().and_then(|(_, position)| candidates.get(position));
-        home.map(|name| assigned.entry(name).or_default().push(node)).is_none()
+        if let Some(name) = home {
+            assigned.entry(name).or_default().push(node);
+        }
+        home.is_none()
     });
     for (node, candidates) in others {
         match candidates.into_iter().min_by_key(|name| assigned.get(name).map_or(0, Vec::len)) {

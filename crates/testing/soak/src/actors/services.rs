@@ -147,13 +147,10 @@ impl Loop {
         unfinished = unfinished.or(self.reconciler.is_writing().then(|| "a write".into()));
         // The controller reads a resource that others are writing at growing intervals.
         let mut known = self.reconciler.observed().listings.values().flat_map(|it| it.values());
-        let is_busy = |state| azure::model::State::of(state).is_busy();
-        let awaits_a_read = known.any(|it| match it {
-            Resource::LoadBalancer(it) => is_busy(&it.properties.state),
-            Resource::SecurityGroup(it) => is_busy(&it.properties.state),
-            Resource::PublicIp(it) => is_busy(&it.properties.state),
-            Resource::PrivateLink(it) => is_busy(&it.properties.state),
-            _ => false,
+        let awaits_a_read = known.any(|it| {
+            use Resource::{LoadBalancer, PrivateLink, PublicIp, SecurityGroup};
+            matches!(it, LoadBalancer(_) | SecurityGroup(_) | PublicIp(_) | PrivateLink(_))
+                && it.state().is_busy()
         });
         let listings = &self.reconciler.observed().listings;
         let is_unread =

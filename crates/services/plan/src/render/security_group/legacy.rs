@@ -118,10 +118,13 @@ fn uses(
         flow.ports.contains(&rule.port) && address.is_none_or(|address| flow.reaches(address))
     });
     // As with our own entries, those on the address of a Service that is gone close without its rules.
-    let observed = service.observed;
-    let has_no_rule = observed.rules_known.is_ok() && observed.rules().next().is_none();
+    if service.observed.is_absent
+        && service.observed.is_known_to_have_no_rule()
+        && address.is_some()
+    {
+        return false;
+    }
     match progress.keeps {
-        _ if observed.is_absent && has_no_rule && address.is_some() => false,
         Keeps::Everything => {
             service.claim.ports.contains(&rule.port)
                 || service.claim.node_ports.contains(&rule.port)
