@@ -126,6 +126,9 @@ fn drop_lapsed_addresses<'a>(
     let is_held =
         |address| network.holds(address) || it.frontends().any(|it| it.address == Some(address));
     let lapsed: Vec<_> = it.claim.addresses.iter().copied().filter(|it| !is_held(*it)).collect();
+    // Its public IP in another resource group may be what holds the address.
+    let elsewhere = it.claim.resources_of(Kind::PUBLIC_IP).filter(|_| !lapsed.is_empty());
+    elsewhere.map(|ip| view.read_unless_denied(&ip_scope(ip))).fold(Ok(()), Step::and)?;
     let mut confirmed = Ok(());
     for address in lapsed {
         let may_be_listed = match &network.security_group {

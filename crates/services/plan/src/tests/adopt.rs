@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use azure::Scope;
+
 use super::world::*;
 use crate::ledger::Claim;
 use crate::{Ledger, Memory};
@@ -29,6 +31,20 @@ fn a_claim_that_the_status_has_outlived_is_not_used() {
     let fresh = claim(&world);
     world.memory = Memory::new(world.memory.policy, stale, Instant::now());
     assert_eq!(claim(&world), fresh);
+}
+
+#[test]
+fn a_claim_keeps_its_address_while_the_group_of_its_public_ip_is_unread() {
+    let mut world = World::serving(&[80], &[("azure-load-balancer-resource-group", "other")]);
+    let recorded = claim(&world).addresses;
+    world.remove(BALANCER);
+    world.cluster.services.clear();
+    let mut observed = world.observed();
+    observed.listings.retain(|it, _| !matches!(it, Scope::PublicIps(at) if at.name == "other"));
+    let plan = crate::plan(&world.settings, &world.cluster, &observed, &world.memory);
+    world.memory.learn(&plan, Instant::now());
+    let kept = world.memory.ledger().services.values().map(|it| &it.addresses);
+    assert_eq!((Vec::from_iter(kept), recorded.len()), (vec![&recorded], 1));
 }
 
 #[test]

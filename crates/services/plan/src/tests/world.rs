@@ -124,6 +124,10 @@ impl World {
         self.azure.get_mut(&network_id(path).parse().unwrap()).unwrap()
     }
 
+    pub fn remove(&mut self, path: &str) {
+        self.azure.remove(&network_id(path).parse().unwrap()).unwrap();
+    }
+
     /// Stores a resource, and gives addresses to what lacks them.
     pub fn put(&mut self, mut resource: Value) {
         let id = id_of(&resource);
