@@ -84,6 +84,15 @@ impl Input<'_> {
         }
     }
 
+    /// The addresses in its status, and those that any version of its settings names.
+    pub fn addresses_named_by(self, service: &Service) -> impl Iterator<Item = IpAddr> {
+        let asked = service.versions().flat_map(move |desired| {
+            let pinned = desired.addresses.values().filter_map(move |it| self.pinned_address(it));
+            pinned.chain(desired.additional_addresses.iter().copied())
+        });
+        asked.chain(service.reported.iter().copied())
+    }
+
     /// Whether what someone changes in Azure by hand is put back.
     pub fn repairs_drift_of(&self, service: &Service) -> bool {
         self.memory.policy.drift == Drift::Repair && !service.pauses_drift_repair

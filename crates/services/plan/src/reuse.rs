@@ -131,13 +131,10 @@ pub type Claimants = HashMap<IpAddr, usize>;
 pub fn count_claimants(input: Input<'_>, services: &[Assignment<'_>]) -> Claimants {
     let mut claimants = Claimants::default();
     for it in services {
-        let mut named: BTreeSet<_> = it.claim.all_addresses().collect();
-        named.extend(&it.service().reported);
-        for desired in it.service().versions() {
-            named.extend(&desired.additional_addresses);
-            named.extend(desired.addresses.values().filter_map(|it| input.pinned_address(it)));
-        }
-        named.into_iter().for_each(|address| *claimants.entry(address).or_default() += 1);
+        let named = it.claim.all_addresses().chain(input.addresses_named_by(it.service()));
+        BTreeSet::from_iter(named)
+            .into_iter()
+            .for_each(|address| *claimants.entry(address).or_default() += 1);
     }
     claimants
 }

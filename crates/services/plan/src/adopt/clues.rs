@@ -34,11 +34,11 @@ pub fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     }
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
-    // A group that is forbidden holds up only those that may have had settings which no record shows.
+    // A group that has failed or is forbidden holds up only those that may have had settings which no record shows.
     let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
     claim.has_entries = service.has_finalizer
         && (input.hides_entries_for_now()
-            || (network.security_group.is_err() && may_have_had_others));
+            || (network.shows_entries().is_err() && may_have_had_others));
     let digest = service.recorded_digest().unwrap_or(&service.present.digest);
     claim.confirmed = (!service.reported.is_empty()).then(|| digest.into());
     format_1::migrate(input, service, &mut claim);
@@ -85,10 +85,7 @@ pub fn claim_entries<'a>(
     let applied = it.service.applied.as_ref();
     let has_denied = applied.is_some_and(|it| it.revision.desired.access.denies_others);
     for address in it.claim.all_addresses() {
-        let Some(group) = input.network.group() else {
-            has_entries |= denied.contains(&address);
-            continue;
-        };
+        let Some(group) = input.network.group() else { break };
         let rules = group.rules_at(address).filter(|rule| rule.is_ours);
         let is_shared =
             input.network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some());
@@ -102,4 +99,19 @@ pub fn claim_entries<'a>(
     let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);
     it.claim.has_entries |= has_entries || versions.any(|desired| desired.access.needs_rules());
     it.claim.denies |= denies;
+}
+
+/// Adds the entries that the security group may be hiding. Services share addresses, so one Service's
+/// entries may shut another out, or be left on the address that another releases.
+pub fn claim_hidden_entries(input: Input<'_>, services: &mut [ObservedService<'_>]) {
+    let listing = services.iter().filter(|it| {
+        it.claim.has_entries || it.service.versions().any(|desired| desired.access.needs_rules())
+    });
+    let listed: HashSet<_> = listing
+        .flat_map(|it| it.claim.all_addresses().chain(input.addresses_named_by(it.service)))
+        .collect();
+    for ObservedService { claim, .. } in services {
+        let may_be_listed = claim.all_addresses().any(|it| listed.contains(&it));
+        claim.has_entries |= may_be_listed;
+    }
 }

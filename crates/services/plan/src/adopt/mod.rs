@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, Step, View};
 
 pub use self::absent::absent_services;
-use self::clues::{claim_by_clues, claim_entries, claim_unfinished};
+use self::clues::{claim_by_clues, claim_entries, claim_hidden_entries, claim_unfinished};
 use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
@@ -74,7 +74,11 @@ pub fn adopt<'a>(
         }
         it
     };
-    services.into_iter().map(observe).collect()
+    let mut services: Vec<_> = services.into_iter().map(observe).collect();
+    if input.network.shows_entries().is_err() {
+        claim_hidden_entries(input, &mut services);
+    }
+    services
 }
 
 /// A status with an address that a settled claim lacks was written by another program.

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::observe::ObservedFrontend;
-use crate::parse::{DesiredService, Service};
 
 /// Whether the frontend can go without leaving an entry on an address that is no longer ours.
 pub fn is_closed(input: Input<'_>, claim: &Claim, frontend: &ObservedFrontend<'_>) -> bool {
@@ -18,21 +17,6 @@ pub fn is_closed(input: Input<'_>, claim: &Claim, frontend: &ObservedFrontend<'_
 pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
     let is_listed = input.network.group().is_some_and(|group| group.lists(address));
     // A group that has failed or is forbidden may stay so, and holds up only the addresses that may be in it.
-    let may_be_listed =
-        || claim.has_entries || input.hides_entries_for_now() || anyone_may_list(input, address);
-    !is_listed && (input.network.shows_entries().is_ok() || !may_be_listed())
-}
-
-/// Services share addresses, so the entries may be a neighbour's. Its settings count in case the ledger is lost.
-fn anyone_may_list(input: Input<'_>, address: IpAddr) -> bool {
-    let (mut claims, mut services) =
-        (input.memory.ledger.services.values(), input.cluster.services.values());
-    let is_at = |service: &Service, desired: &DesiredService| {
-        let mut pinned = desired.addresses.values().filter_map(|it| input.pinned_address(it));
-        service.reported.contains(&address) || pinned.any(|it| it == address)
-    };
-    claims.any(|it| it.has_entries && it.addresses.contains(&address))
-        || services.any(|it| {
-            it.versions().any(|desired| desired.access.needs_rules() && is_at(it, desired))
-        })
+    let may_be_listed = claim.has_entries || input.hides_entries_for_now();
+    !is_listed && (input.network.shows_entries().is_ok() || !may_be_listed)
 }
