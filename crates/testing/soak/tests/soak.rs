@@ -10,7 +10,7 @@ const FOUND_WITH_LEAVING_NODES: &[u64] = &[
     30023877, 31009993, 32001232, 33052989, 33056307, 34012795, 35037008, 38000307, 38010381,
     39006436, 40025035, 41035271, 42005412, 45008025,
 ];
-const DENSE_WITH_LEAVING_NODES: [u64; 1] = [1100015247];
+const DENSE_WITH_LEAVING_NODES: &[u64] = &[1100015247, 47103510];
 
 fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
@@ -62,7 +62,7 @@ fn the_promises_hold_in_dense_histories_that_once_broke_one() {
         let violations = History::dense(seed).without_leaving_nodes().run().violations;
         assert_eq!(violations, [], "cargo xtask soak --dense --nobody-leaves --replay {seed}");
     }
-    for seed in DENSE_WITH_LEAVING_NODES {
+    for &seed in DENSE_WITH_LEAVING_NODES {
         let violations = History::dense(seed).run().violations;
         assert_eq!(violations, [], "cargo xtask soak --dense --replay {seed}");
     }

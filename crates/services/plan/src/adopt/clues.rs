@@ -71,6 +71,10 @@ pub fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_s
     let subnets = it.frontends().filter_map(|it| it.resource.properties.subnet.as_ref());
     let subnets: Vec<_> = subnets.filter(|_| !is_settled).map(|link| link.id.clone()).collect();
     it.claim.resources.extend(subnets);
+    // No entry shows whether a rule with an empty pool was to deny, and no client relies on an unreported one.
+    let is_reported = |address| service.reported.contains(&address);
+    let may_deny = it.rules_to_nodes().any(|(_, at)| !at.address.is_some_and(is_reported));
+    it.claim.denies |= may_deny;
 }
 
 /// Adds the entries on its addresses, whatever an old claim says. A denial of all ports is a neighbour's only
