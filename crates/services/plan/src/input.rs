@@ -93,6 +93,14 @@ impl Input<'_> {
         asked.chain(service.reported.iter().copied())
     }
 
+    /// Whether a Node has or had the address. While there is no Node, any address may have been one's.
+    pub fn may_be_a_nodes(&self, address: IpAddr) -> bool {
+        let nodes = &self.cluster.nodes;
+        nodes.is_empty()
+            || self.memory.ledger.nodes.contains_key(&address)
+            || nodes.values().any(|node| node.addresses.contains(&address))
+    }
+
     /// Whether what someone changes in Azure by hand is put back.
     pub fn repairs_drift_of(&self, service: &Service) -> bool {
         self.memory.policy.drift == Drift::Repair && !service.pauses_drift_repair

@@ -83,11 +83,14 @@ pub fn claim_entries<'a>(
     input: Input<'a>,
     it: &mut ObservedService<'a>,
     denied: &HashSet<IpAddr>,
-    is_stored: bool,
+    is_claim_current: bool,
 ) {
     let (mut has_entries, mut denies) = (false, false);
     let applied = it.service.applied.as_ref();
-    let has_denied = applied.is_some_and(|it| it.revision.desired.access.denies_others);
+    // Nothing shows whether the claim of a Service that is gone has missed an edit.
+    let may_have_denied = it.is_absent
+        || !is_claim_current
+        || applied.is_some_and(|it| it.revision.desired.access.denies_others);
     for address in it.claim.all_addresses() {
         let Some(group) = input.network.group() else { break };
         let rules = group.rules_at(address).filter(|rule| rule.is_ours);
@@ -96,7 +99,7 @@ pub fn claim_entries<'a>(
         has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
         denies |= rules.clone().any(|rule| match rule.ports() {
             Some(_) => rule.denies() && rule.concerns(&it.claim.ports),
-            None => rule.denies_all() && (has_denied || !is_stored || !denied.contains(&address)),
+            None => rule.denies_all() && (may_have_denied || !denied.contains(&address)),
         });
     }
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();

@@ -53,21 +53,21 @@ pub fn adopt<'a>(
         };
         let stored = input.memory.ledger.services.get(&service.id);
         let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
+        // Our writes come after their claim, so what it lacks is the work of whoever led since.
+        let is_current =
+            stored.is_some_and(|claim| !input.memory.is_restored || has_all_rules(claim, &it));
         match stored {
             Some(claim) => {
                 it.claim = Claim::clone(claim);
+                it.claim.moved_from.take_if(|_| !is_current);
                 claim_shown(input, service, &it.parts, &mut it.claim);
-                // Our writes come after their claim, so what it lacks is the work of whoever led since.
-                if input.memory.is_restored && !has_all_rules(claim, &it) {
-                    it.claim.moved_from = None;
-                }
             }
             None => claim_by_clues(input, &mut it),
         }
         if stored.is_none() || input.memory.is_restored {
             claim_unfinished(input, &mut it, stored.is_some());
         }
-        claim_entries(input, &mut it, &denied, stored.is_some());
+        claim_entries(input, &mut it, &denied, is_current);
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);

@@ -86,12 +86,18 @@ fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> b
     let (desired, present) = (&*applied.revision.desired, &it.service.asked().access);
     let admits_newer_sources = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
         let ports = it.backend_ports(rule);
-        let is_there = |address: &IpAddr| !floats(rule) || frontend.address == Some(*address);
+        // Another cluster's Nodes may be in the same security rule.
+        let is_there = |address: &IpAddr| match floats(rule) {
+            true => frontend.address == Some(*address),
+            false => input.may_be_a_nodes(*address),
+        };
         let entries = input.network.group().into_iter().flat_map(|group| &group.rules);
         entries.filter(|entry| entry.is_as_written && entry.concerns(&ports)).any(|entry| {
-            let exceeds = |access, at| admits_more_than(entry.resource, access, Family::of(at));
-            let mut at = entry.addresses.iter().copied().filter(is_there);
-            at.any(|at| exceeds(&desired.access, at) && !exceeds(present, at))
+            Family::BOTH.into_iter().any(|family| {
+                let exceeds = |access| admits_more_than(entry.resource, access, family);
+                let mut addresses = entry.addresses.iter().filter(|it| Family::of(**it) == family);
+                exceeds(&desired.access) && !exceeds(present) && addresses.any(is_there)
+            })
         })
     };
     has_only_its_rules(it, applied)
