@@ -47,7 +47,11 @@ pub fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
 
 /// Adds what an earlier process may have left half done. A load balancer that it was writing already
 /// omits what it is losing.
-pub fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_stored: bool) {
+pub fn claim_unfinished<'a>(
+    input: Input<'a>,
+    it: &mut ObservedService<'a>,
+    is_claim_current: bool,
+) {
     let service = it.service;
     let serves_at = |address: &IpAddr| {
         it.claim.additional_addresses.contains(address)
@@ -61,8 +65,8 @@ pub fn claim_unfinished<'a>(input: Input<'a>, it: &mut ObservedService<'a>, is_s
         && service.reported.iter().all(serves_at);
     // A failed one may stay so, and must not hold up a Service that the ledger puts elsewhere.
     let hides = |state: State| match state {
-        State::Failed => !is_settled && !is_stored,
-        _ => state.is_busy() && !(is_settled && is_stored),
+        State::Failed => !is_settled && !is_claim_current,
+        _ => state.is_busy() && !(is_settled && is_claim_current && !it.claim.is_changing),
     };
     let hiding = input.network.balancers.iter().filter(|it| it.is_ours && hides(it.state()));
     let hiding = hiding.filter(|_| service.has_finalizer);

@@ -19,7 +19,7 @@ use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::observe::{ip_scope, single_frontend_port};
+use crate::observe::{ip_scope, node_port, single_frontend_port};
 use crate::parse::Service;
 
 /// The `present` Services and the `absent` ones, oldest first.
@@ -65,7 +65,7 @@ pub fn adopt<'a>(
             None => claim_by_clues(input, &mut it),
         }
         if stored.is_none() || input.memory.is_restored {
-            claim_unfinished(input, &mut it, stored.is_some());
+            claim_unfinished(input, &mut it, is_current);
         }
         claim_entries(input, &mut it, &denied, is_current);
         it.rules_known = are_rules_known(input, view, &it);
@@ -91,6 +91,7 @@ fn has_all_rules(claim: &Claim, service: &ObservedService<'_>) -> bool {
     service.rules().all(|(rule, frontend)| {
         claim.resources.contains(frontend.balancer)
             && single_frontend_port(rule).is_none_or(|it| claim.ports.contains(&it))
+            && node_port(rule).is_none_or(|it| claim.node_ports.contains(&it))
     })
 }
 
