@@ -187,8 +187,13 @@ impl Checker {
             };
             return !living.any(is_used);
         }
+        // A public IP is a Service's by its tag, so a refused namesake keeps it even without an address.
+        let inherits = |it: &Record| {
+            it.settled.is_none() && part.tagged_with.contains(&format!("default/s{}", it.number))
+        };
         match self.services.get(&part.owner()).filter(|it| !it.is_leaving) {
             Some(_) => false,
+            None if living.clone().any(inherits) => false,
             None if part.owner() == 0 || part.id.contains("/privatelinkservices/") => {
                 living.next().is_none()
             }

@@ -48,6 +48,8 @@ pub struct Part {
     pub id: String,
     /// That of a public IP or a frontend.
     pub address: Option<IpAddr>,
+    /// The Services that a public IP is tagged with, as `namespace/name`.
+    pub tagged_with: Vec<String>,
     /// Azure has no load balancer without a frontend, so the last one stays for someone's probe or pool, with its IP.
     pub is_needed_by_others: bool,
 }
@@ -149,6 +151,10 @@ impl Part {
             id: short_id(it),
             address: address(&it["properties"]["ipAddress"])
                 .or_else(|| address(&it["properties"]["privateIPAddress"])),
+            tagged_with: text(&it["tags"]["k8s-azure-service"])
+                .split(',')
+                .map(Into::into)
+                .collect(),
             is_needed_by_others: needed.contains(&id(it)),
         };
         let rules =
@@ -157,6 +163,7 @@ impl Part {
         let legacy = legacy.map(|name| Self {
             id: format!("rg/securityrules/{}", name.to_ascii_lowercase()),
             address: None,
+            tagged_with: Vec::new(),
             is_needed_by_others: false,
         });
         all.into_iter().filter(|it| !is_theirs(it)).map(part).chain(legacy).collect()
