@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use azure::config::Sku;
+use azure::model::State;
 use azure::{Config, ResourceId, Scope};
 use reconcile::{Drift, Observed, ServiceId, Step};
 
 use crate::cluster::Cluster;
 use crate::memory::Memory;
-use crate::observe::{Network, ObservedIp};
+use crate::observe::{Network, ObservedBalancer, ObservedIp};
 use crate::parse::{AddressSource, Service};
 use crate::settings::Settings;
 
@@ -30,6 +31,12 @@ impl Input<'_> {
     pub fn is_of_retired_sku(&self, balancer: &ResourceId) -> bool {
         self.config.sku == Sku::Standard
             && self.network.balancer(balancer).is_some_and(|it| it.resource.is_basic())
+    }
+
+    /// Whether the load balancer has been busy or Failed ever since this process started.
+    pub fn was_never_confirmed(&self, balancer: &ObservedBalancer<'_>) -> bool {
+        balancer.state() != State::Succeeded
+            && (self.memory.is_restored || self.memory.never_confirmed.contains(balancer.id()))
     }
 
     /// Whether a public IP is in the cluster's own group for them, which every plan lists.

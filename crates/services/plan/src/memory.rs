@@ -34,6 +34,7 @@ pub struct Memory {
     pub(crate) settled: SettledServices,
     pub(crate) brake: Brake,
     pub(crate) unwatched: BTreeSet<ResourceId>,
+    pub(crate) never_confirmed: BTreeSet<ResourceId>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
     /// The scale sets whose model could not be written, so that their instances wait no longer.
     pub(crate) failing_models: BTreeSet<ResourceId>,
@@ -70,6 +71,7 @@ impl Memory {
         self.brake.learn(&lessons.verdict, now);
         self.settled.clone_from(&lessons.settled);
         self.unwatched.clone_from(&lessons.unwatched);
+        self.never_confirmed.clone_from(&lessons.never_confirmed);
         self.members.clone_from(&lessons.members);
         self.strays = since(&self.strays, lessons.strays.iter(), now);
         let expired = self.strays.iter().filter(|(_, since)| now - **since >= STRAY_GRACE);

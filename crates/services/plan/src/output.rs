@@ -42,6 +42,8 @@ pub struct Lessons {
     pub strays: BTreeSet<ResourceId>,
     /// The machines whose Nodes went before this process started.
     pub unwatched: BTreeSet<ResourceId>,
+    /// The load balancers that have been busy or Failed ever since this process started.
+    pub never_confirmed: BTreeSet<ResourceId>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
     pub has_tags: BTreeMap<ResourceId, bool>,
     /// The resources that lacked the users' tags, and are gone.

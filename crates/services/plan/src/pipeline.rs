@@ -100,7 +100,9 @@ fn run_stages(
         node_notices: &pools.node_notices | &diff.node_notices,
         ..Plan::default()
     };
+    let never_confirmed = network.balancers.iter().filter(|it| input.was_never_confirmed(it));
     let mut lessons = Lessons {
+        never_confirmed: never_confirmed.map(|it| it.id().clone()).collect(),
         nodes: pools.addresses.recorded.clone(),
         drained: pools.drains.recorded.clone(),
         verdict: pools.departures.verdict.clone(),

@@ -13,6 +13,10 @@ use crate::names;
 use crate::observe::{ObservedFrontend, admits_more_than, floats};
 use crate::parse::{Applied, Port};
 
+/// A load balancer that this process has never seen confirmed does not show whether its rules took traffic.
+/// Another program may have finished them, so they go only if Azure refuses them this often.
+const REFUSALS_OF_FOUND_RULES: u32 = 3;
+
 /// Leaving a refused change out of the next write is not enough if a failed write has left it in
 /// the resource, or if the Service has given up its old load balancer for it.
 pub fn must_go_back<'a>(
@@ -38,10 +42,14 @@ pub fn must_go_back<'a>(
 
 /// The settings to go back to from a failed write. Rules that another program has gone on to, and that Azure
 /// has taken, are not what that write left, so then there is nothing to go back from.
-pub fn after_failed_write<'a>(it: &ObservedService<'a>) -> Option<&'a Applied> {
-    let has_failed = it.parts.iter().any(|parts| parts.balancer.state() == State::Failed);
-    standing_record(it)
-        .filter(|was| it.is_status_behind() || has_failed || has_only_its_rules(it, was))
+pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
+    let refusals = |at| input.memory.quarantine.strike(it.id(), at).map_or(0, |it| it.count);
+    let found = it.parts.iter().map(|it| it.balancer).filter(|it| input.was_never_confirmed(it));
+    let fewest_refusals = found.map(|at| refusals(at.id())).min();
+    standing_record(it).filter(|was| match fewest_refusals {
+        Some(count) => count >= REFUSALS_OF_FOUND_RULES,
+        None => it.is_status_behind() || has_only_its_rules(it, was),
+    })
 }
 
 /// The settings to go back to from refused ones. Unless a change of ours has come after them, going back is

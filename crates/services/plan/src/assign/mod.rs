@@ -216,7 +216,7 @@ impl<'a> Assigner<'_, 'a> {
             (Some(blocked), _) if service.reported.is_empty() && it.claim.confirmed.is_none() => {
                 return (Intent::Withdraw, Some(blocked));
             }
-            (Some(blocked), _) => (blocked, fallback::after_failed_write(it)),
+            (Some(blocked), _) => (blocked, fallback::after_failed_write(self.input, it)),
             (None, Ok(target)) => return (Intent::Serve(target), None),
             (None, Err(waiting @ Blocked::Wait(_))) => (waiting, None),
             (None, Err(refused)) => (refused, fallback::after_refusal(self.input, it)),
