@@ -29,6 +29,11 @@ impl<'a> Nics<'a> {
         round.view.confirm(&self.scope, about).and(vm)
     }
 
+    /// A VM can be made again under its old name. An instance's number is never reused.
+    pub fn confirm_if_replaceable(&self, round: &mut Round, about: &str) -> Step<()> {
+        if self.vm_scope.is_some() { self.confirm(round, about) } else { Ok(()) }
+    }
+
     /// Each address, with its configuration and whether it is on the primary NIC.
     pub fn addresses(&self) -> impl Iterator<Item = (IpAddr, &'a IpConfiguration, bool)> {
         let nics = [self.primary].into_iter().chain(self.others.iter().copied());
@@ -165,10 +170,7 @@ fn initialise(round: &mut Round, host: &Host, style: Style, plan: &mut Plan) -> 
     let Some(id) = round.machine_id(host)? else { return round.no_machine(host) };
     let (nics, profile) = (round.nics(&id), round.profile(&id));
     let (nics, profile) = (nics?, profile?);
-    // A VM can be made again under its old name. An instance's number is never reused.
-    if id.parent().is_none() {
-        nics.confirm(round, &format!("initialise {}", host.uid))?;
-    }
+    nics.confirm_if_replaceable(round, &format!("initialise {}", host.uid))?;
     let addresses = identity::addresses(host, &addresses(round, &id, &nics)?, true)
         .or_else(|why| round.view.refuse_if_confirmed(&nics.scope, &host.uid, why))?;
     plan.edit(host, |edit| {

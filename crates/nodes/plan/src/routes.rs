@@ -64,15 +64,16 @@ pub(crate) fn plan<'a>(round: &mut Round<'a>, cluster_ranges: &'a [IpNet], plan:
 
     let mut waiting = Vec::new();
     for (host, hops) in hosts {
-        let changes = match hops {
-            Ok(Some(hops)) => table.changes(round, host, &hops),
-            Ok(None) => round.no_machine(host),
-            Err(blocked) => Err(blocked),
-        };
-        match changes {
-            Ok(routes) if !routes.is_empty() => waiting.push((host, routes)),
-            Ok(_) if is_at_rest && state == State::Succeeded => {
-                plan.set_network(host, Network::Routed)
+        let hops = hops.and_then(|it| it.map_or_else(|| round.no_machine(host), Ok));
+        match hops.and_then(|hops| Ok((table.changes(round, host, &hops)?, hops))) {
+            Ok((routes, _)) if !routes.is_empty() => waiting.push((host, routes)),
+            Ok((_, hops)) if is_at_rest && state == State::Succeeded => {
+                // A VM may have been made again, with another address, while the table was being written.
+                let about = || format!("routed {}", host.uid);
+                let is_news = host.is_network_unavailable != Some(false);
+                if is_news && hops.nics.confirm_if_replaceable(round, &about()).is_ok() {
+                    plan.set_network(host, Network::Routed);
+                }
             }
             // What cannot be checked stays as it is.
             Err(Blocked::Refuse(why)) if !table.serves(host) => {
