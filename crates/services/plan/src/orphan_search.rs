@@ -86,9 +86,8 @@ impl<'a> Search<'a> {
         for frontend in &balancer.frontends {
             let Some(service) = self.absent_namesake(frontend.name()) else { continue };
             let is_wanted = |it: &Assignment<'_>| {
-                let is_claimed =
-                    frontend.address.is_some_and(|at| it.claim.addresses.contains(&at));
-                it.target().map_or(is_claimed && !it.observed.is_absent, |it| it.uses(frontend))
+                let may_use = || frontend.address.is_some_and(|at| it.may_use(input, at));
+                it.target().map_or_else(may_use, |it| it.uses(frontend))
             };
             // A shared frontend keeps the name of its first Service.
             let is_used =

@@ -152,9 +152,8 @@ fn leave_shared_frontends<'a>(
         let has_nothing =
             service.observed.parts.is_empty() && service.service().reported.is_empty();
         let gives_up = progress.is_retiring || matches!(service.intent, Intent::Withdraw);
-        if !(gives_up || has_nothing || service.observed.is_absent) {
-            in_use
-                .extend(service.claim.addresses.iter().filter(|it| may_use(input, service, **it)));
+        if !(gives_up || has_nothing) {
+            in_use.extend(service.claim.addresses.iter().filter(|it| service.may_use(input, **it)));
         }
     }
     for progress in all {
@@ -162,20 +161,6 @@ fn leave_shared_frontends<'a>(
             *phase == Phase::Serving || frontend.address.is_none_or(|it| !in_use.contains(&it))
         });
     }
-}
-
-/// Whether a Service that stays may have more use for a claimed address than to remove its own entries there.
-fn may_use(input: Input<'_>, service: &Assignment<'_>, address: IpAddr) -> bool {
-    let (observed, reported) = (service.observed, &service.service().reported);
-    // A stale claim may have an address that Azure has since given to another Service's IP.
-    let mut ips = input.network.ips.at(address);
-    let is_anothers = ips.any(|ip| ip.is_managed() && !ip.services.contains(&service.claim.key));
-    // A shared frontend keeps the name of its first Service. If that is refused, only Azure shows that it has left.
-    let has_left = service.is_refused_without_settings()
-        && observed.rules_known.is_ok()
-        && !(reported.is_empty() || reported.contains(&address))
-        && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address));
-    !is_anothers && !has_left
 }
 
 impl<'a> Progress<'a> {

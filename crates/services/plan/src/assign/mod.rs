@@ -13,6 +13,7 @@ mod rules;
 mod target;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use azure::model::State;
 use azure::{Kind, ResourceId, Scope, Unreadable};
@@ -29,7 +30,7 @@ use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::{ObservedBalancer, ip_scope};
+use crate::observe::{ObservedBalancer, ObservedIp, ip_scope};
 use crate::parse::{Access, AddressSource, Applied, Condition, DesiredService, Revision, Service};
 
 pub struct Assignment<'a> {
@@ -85,6 +86,22 @@ impl<'a> Assignment<'a> {
     pub fn depends_on(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
         let is_removed = self.service().is_leaving || input.memory.policy.orphan_grace.is_some();
         self.claim.resources.contains(balancer) && (!self.observed.is_absent || is_removed)
+    }
+
+    /// Whether it has claimed the address, and may have more use for it than to remove its own entries there.
+    pub fn may_use(&self, input: Input<'_>, address: IpAddr) -> bool {
+        let (observed, reported) = (self.observed, &self.service().reported);
+        // A stale claim may have an address that Azure has since given to another Service's IP.
+        let mut ips = input.network.ips.at(address);
+        let is_anothers =
+            |ip: &ObservedIp<'_>| ip.is_managed() && !ip.services.contains(&self.claim.key);
+        // A shared frontend keeps the name of its first Service. If that is refused, only Azure shows that it has left.
+        let has_left = self.is_refused_without_settings()
+            && observed.rules_known.is_ok()
+            && !(reported.is_empty() || reported.contains(&address))
+            && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address));
+        self.claim.addresses.contains(&address)
+            && !(observed.is_absent || has_left || ips.any(is_anothers))
     }
 
     /// The pools that were made for it alone and that Azure shows, each with its load balancer.
