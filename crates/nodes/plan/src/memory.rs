@@ -8,7 +8,6 @@ use reconcile::{Family, Policy, Taggings};
 
 use crate::admission::Admission;
 use crate::cluster::Cluster;
-use crate::edit::Network;
 use crate::host::Host;
 use crate::identity::Address;
 use crate::plan::Plan;
@@ -24,8 +23,8 @@ pub struct Memory {
     pub(crate) route_owners: RouteOwners,
     /// What ARM showed of each Node's machine when the Node last agreed with it.
     pub(crate) agreed_addresses: BTreeMap<String, Vec<Address>>,
-    /// The Nodes that were called routed, as they were then, until the watch shows that.
-    pub(crate) called_routed: BTreeMap<String, Host>,
+    /// The Nodes whose routes Azure has confirmed, as they were then, until the watch shows that.
+    pub(crate) routed: BTreeMap<String, Host>,
     pub admission: Admission,
     pub taggings: Taggings,
     /// The Nodes whose machines are being checked. Filling it in rounds lets them share reads.
@@ -37,11 +36,13 @@ impl Memory {
     pub fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.allocations.learn(cluster, plan);
         self.admission.learn(cluster, plan.write.is_some().then_some(plan.makes_room));
-        let routed = plan.edits.iter().filter(|(_, edit)| edit.network == Some(Network::Routed));
-        self.called_routed.extend(
-            routed.filter_map(|(uid, _)| Some((uid.clone(), cluster.hosts.get(uid)?.clone()))),
-        );
-        self.called_routed.retain(|uid, _| {
+        for (uid, has_routes) in &plan.has_routes {
+            match cluster.hosts.get(uid).filter(|_| *has_routes) {
+                Some(host) => self.routed.insert(uid.clone(), host.clone()),
+                None => self.routed.remove(uid),
+            };
+        }
+        self.routed.retain(|uid, _| {
             cluster.hosts.get(uid).is_some_and(|it| it.is_network_unavailable != Some(false))
         });
         self.agreed_addresses.retain(|uid, _| cluster.hosts.contains_key(uid));

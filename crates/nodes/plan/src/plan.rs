@@ -21,6 +21,8 @@ pub struct Plan {
     pub reads: Reads,
     /// The Nodes that have no working route until `write` is confirmed.
     pub unrouted: Vec<String>,
+    /// Whether Azure has confirmed each Node's routes, where that is news.
+    pub(crate) has_routes: BTreeMap<String, bool>,
     /// Whether `write` drops the route of a Node that is gone.
     pub(crate) makes_room: bool,
     /// The Nodes that have newly come to agree with ARM.

@@ -62,16 +62,21 @@ pub(crate) fn plan<'a>(round: &mut Round<'a>, cluster_ranges: &'a [IpNet], plan:
     let table = Table::new(round, found, cluster_ranges, state == State::Failed);
     let orphaned = OrphanedRoutes { is_at_rest, ..orphans::judge(round, &table.orphans()) };
 
+    let is_confirmed = is_at_rest && state == State::Succeeded;
     let mut waiting = Vec::new();
     for (host, hops) in hosts {
         let hops = hops.and_then(|it| it.map_or_else(|| round.no_machine(host), Ok));
         match hops.and_then(|hops| Ok((table.changes(round, host, &hops)?, hops))) {
-            Ok((routes, _)) if !routes.is_empty() => waiting.push((host, routes)),
-            Ok((_, hops)) if is_at_rest && state == State::Succeeded => {
+            Ok((routes, _)) if !routes.is_empty() => {
+                plan.has_routes.insert(host.uid.clone(), false);
+                waiting.push((host, routes));
+            }
+            Ok(_) if host.is_network_unavailable == Some(false) => {}
+            Ok((_, hops)) if is_confirmed || round.memory.routed.contains_key(&host.uid) => {
+                plan.has_routes.insert(host.uid.clone(), true);
                 // A VM may have been made again, with another address, while the table was being written.
-                let about = || format!("routed {}", host.uid);
-                let is_news = host.is_network_unavailable != Some(false);
-                if is_news && hops.nics.confirm_if_replaceable(round, &about()).is_ok() {
+                if hops.nics.confirm_if_replaceable(round, &format!("routed {}", host.uid)).is_ok()
+                {
                     plan.set_network(host, Network::Routed);
                 }
             }
@@ -195,10 +200,10 @@ impl<'a> Table<'a> {
 
     /// A failed table shows what was sent, so it proves no route that was not confirmed earlier.
     fn trusts(&self, host: &Host) -> bool {
-        let is_called_routed = host.is_network_unavailable == Some(false)
-            || self.memory.called_routed.contains_key(&host.uid);
+        let was_confirmed = host.is_network_unavailable == Some(false)
+            || self.memory.routed.contains_key(&host.uid);
         // A CNI may set the condition too.
-        !self.has_failed || (is_called_routed && !self.memory.admission.has_failed(&host.name))
+        !self.has_failed || (was_confirmed && !self.memory.admission.has_failed(&host.name))
     }
 
     fn serves(&self, host: &Host) -> bool {
@@ -213,7 +218,7 @@ impl<'a> Table<'a> {
         let mut read_afresh = || hops.nics.confirm(round, &about());
         // A Node that has changed and still lacks the condition may have lost its machine since the last read.
         let is_overtaken = host.is_network_unavailable != Some(false)
-            && self.memory.called_routed.get(&host.uid).is_some_and(|then| then != host);
+            && self.memory.routed.get(&host.uid).is_some_and(|then| then != host);
         if !hops.is_corroborated || is_overtaken {
             read_afresh()?;
         }

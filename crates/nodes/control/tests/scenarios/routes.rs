@@ -101,7 +101,7 @@ async fn legacy_and_misnamed_routes_are_adopted_with_no_gap() {
             .zip(["10.240.0.0/24", "10.240.1.0/24"])
             .map(|(node, range)| with_range(node, range)),
     );
-    rig.run(10).await;
+    rig.run(13).await;
 
     assert_eq!(
         rig.routes(),
