@@ -116,7 +116,10 @@ impl<'a> Deciders<'a> {
         let is_on_node = self.ownership.is_node(address);
         let mut entries =
             ports.iter().map(|&port| Entry { address, is_on_node, port, is_guard: false });
-        is_on_node || entries.any(|it| it.may_serve_a_rule_of(service))
+        entries.any(|it| match is_on_node {
+            true => it.takes_traffic_of(service),
+            false => it.may_serve_a_rule_of(service),
+        })
     }
 
     /// The addresses of the Nodes that the Service's observed rules send traffic to.
