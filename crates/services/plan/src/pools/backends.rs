@@ -43,6 +43,11 @@ pub fn find<'a>(
     }
     it.is_read?;
     let Backends { mut serving, mut leaving, unread } = it.found;
+    // The members that cannot be read may be those that have entries and no Node.
+    if let Some(group) = input.network.group().filter(|_| unread.is_some()) {
+        let recorded = input.memory.ledger.nodes.keys().filter(|it| !roster.present.contains(it));
+        serving.extend(recorded.filter(|it| group.rules_at(**it).any(|rule| rule.is_ours)));
+    }
     if by_address {
         serving.extend(pool.members.iter().map(|(address, _)| address));
         serving.extend(departures.kept.get(&pool.id).into_iter().flatten());
