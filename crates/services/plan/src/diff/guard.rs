@@ -47,6 +47,9 @@ impl<'a> Guard<'a> {
         // The write under way may have the rules of settings that have since been edited.
         let claims = being_written.map(|it| &it.claim).filter(|claim| claim.denies);
         let ports = ports.chain(claims.flat_map(|claim| &claim.node_ports).copied());
+        let hidden =
+            input.was_never_confirmed(balancer).then(|| ruleless(input, &denied_elsewhere));
+        let ports = ports.chain(hidden.into_iter().flatten());
         // A port has one set of entries, and the Service that asks for it decides.
         let asked = differ.progress.iter().flat_map(|it| &it.flows).filter(|it| it.is_on_nodes);
         let open =
@@ -93,4 +96,10 @@ fn denied_on_nodes(input: Input<'_>, nodes: &NodeAddresses, family: Family) -> P
     let rules = input.network.group().into_iter().flat_map(|it| &it.rules);
     let denying = rules.filter(|it| it.is_ours && it.denies() && it.addresses.iter().any(is_node));
     denying.filter_map(ObservedRule::ports).flatten().collect()
+}
+
+/// The ports that no rule is seen to lead to. An earlier process's write may be hiding their rules.
+fn ruleless(input: Input<'_>, ports: &Ports) -> Ports {
+    let rules = input.network.balancers.iter().flat_map(|it| it.resource.properties.rules.iter());
+    ports - &rules.filter_map(node_port).collect()
 }
