@@ -186,6 +186,11 @@ impl Reconciler {
         self.executor.is_writing()
     }
 
+    /// Whether a change that Azure has refused is yet to be tried again.
+    pub fn has_retry_due(&self) -> bool {
+        self.memory.quarantine.next_expiry().is_some()
+    }
+
     pub fn distrust(&mut self) {
         self.executor.distrust();
     }

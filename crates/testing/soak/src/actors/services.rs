@@ -157,6 +157,8 @@ impl Loop {
             |it: &azure::Scope| *it != azure::Scope::Zones && !listings.contains_key(it);
         let awaits_a_read = awaits_a_read || plan.reads.scopes.iter().any(is_unread);
         unfinished = unfinished.or(awaits_a_read.then(|| "a read".into()));
+        // A refused Service tells of its bad edit, and not that Azure has refused its way back.
+        unfinished = unfinished.or(self.reconciler.has_retry_due().then(|| "a retry".into()));
         state.set_unfinished("the brake", (plan.held_members() > 0).then(|| "it holds".into()));
         self.orphans.retain(|id, _| plan.orphans.iter().any(|it| it.id == *id));
         for orphan in &plan.orphans {

@@ -187,7 +187,7 @@ impl Checker {
             };
             return !living.any(is_used);
         }
-        // A public IP is a Service's by its tag, so a refused namesake keeps it even without an address.
+        // A public IP is a Service's by its tag, so a namesake that has not settled keeps it, address or not.
         let inherits = |it: &Record| {
             it.settled.is_none() && part.tagged_with.contains(&format!("default/s{}", it.number))
         };
