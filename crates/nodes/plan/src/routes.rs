@@ -75,9 +75,9 @@ pub(crate) fn plan<'a>(round: &mut Round<'a>, cluster_ranges: &'a [IpNet], plan:
             Ok((_, hops)) if is_confirmed || round.memory.routed.contains_key(&host.uid) => {
                 plan.has_routes.insert(host.uid.clone(), true);
                 // A VM may have been made again, with another address, while the table was being written.
-                if hops.nics.confirm_if_replaceable(round, &format!("routed {}", host.uid)).is_ok()
-                {
-                    plan.set_network(host, Network::Routed);
+                match hops.nics.confirm_if_replaceable(round, &format!("routed {}", host.uid)) {
+                    Ok(()) => plan.set_network(host, Network::Routed),
+                    Err(blocked) => plan.report_blocked(host, ROUTE_FAILED, blocked),
                 }
             }
             // What cannot be checked stays as it is.
