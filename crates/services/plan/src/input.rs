@@ -100,12 +100,10 @@ impl Input<'_> {
         asked.chain(service.reported.iter().copied())
     }
 
-    /// Whether a Node has or had the address. While there is no Node, any address may have been one's.
+    /// Whether a Node has or had the address. Until this process has recorded some Node, any may.
     pub fn may_be_a_nodes(&self, address: IpAddr) -> bool {
-        let nodes = &self.cluster.nodes;
-        nodes.is_empty()
-            || self.memory.ledger.nodes.contains_key(&address)
-            || nodes.values().any(|node| node.addresses.contains(&address))
+        let recorded = &self.memory.ledger.nodes;
+        self.memory.is_restored || recorded.is_empty() || recorded.contains_key(&address)
     }
 
     /// Whether what someone changes in Azure by hand is put back.

@@ -76,8 +76,10 @@ pub fn claim_unfinished<'a>(
     let subnets: Vec<_> = subnets.filter(|_| !is_settled).map(|link| link.id.clone()).collect();
     it.claim.resources.extend(subnets);
     // No entry shows whether a rule with an empty pool was to deny, and no client relies on an unreported one.
-    let is_reported = |address| service.reported.contains(&address);
-    let may_deny = it.rules_to_nodes().any(|(_, at)| !at.address.is_some_and(is_reported));
+    let is_unreported = |address: Option<IpAddr>| {
+        service.reported.is_empty() || address.is_some_and(|it| !service.reported.contains(&it))
+    };
+    let may_deny = it.rules_to_nodes().any(|(_, at)| is_unreported(at.address));
     it.claim.denies |= may_deny;
 }
 
@@ -96,7 +98,11 @@ pub fn claim_entries<'a>(
         || !is_claim_current
         || applied.is_some_and(|it| it.revision.desired.access.denies_others);
     for address in it.claim.all_addresses() {
-        let Some(group) = input.network.group() else { break };
+        let Some(group) = input.network.group() else {
+            // The next plan takes the claim as current, so the doubt has to go into it now.
+            denies |= may_have_denied && denied.contains(&address);
+            continue;
+        };
         let rules = group.rules_at(address).filter(|rule| rule.is_ours);
         let is_shared =
             input.network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some());

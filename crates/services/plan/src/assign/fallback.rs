@@ -45,7 +45,8 @@ pub fn must_go_back<'a>(
 pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     let refusals = |at| input.memory.quarantine.strike(it.id(), at).map_or(0, |it| it.count);
     let found = it.parts.iter().map(|it| it.balancer).filter(|it| input.was_never_confirmed(it));
-    let fewest_refusals = found.map(|at| refusals(at.id())).min();
+    let refusing = found.filter(|at| input.admit(it.id(), at.id()).is_err());
+    let fewest_refusals = refusing.map(|at| refusals(at.id())).min();
     standing_record(it).filter(|was| match fewest_refusals {
         Some(count) => count >= REFUSALS_OF_FOUND_RULES,
         None => it.is_status_behind() || has_only_its_rules(it, was),

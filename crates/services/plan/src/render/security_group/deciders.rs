@@ -111,13 +111,15 @@ impl<'a> Deciders<'a> {
         all
     }
 
-    /// Whether an allow entry there may be for a rule of the Service that Azure shows.
+    /// Whether an allow entry there may be for a rule that the Service has in Azure.
     pub fn may_be_in_use(&self, service: &Assignment<'_>, address: IpAddr, ports: &Ports) -> bool {
         let is_on_node = self.ownership.is_node(address);
         let mut entries =
             ports.iter().map(|&port| Entry { address, is_on_node, port, is_guard: false });
+        let may_hide_rules =
+            service.observed.parts.iter().any(|it| it.balancer.state() != State::Succeeded);
         entries.any(|it| match is_on_node {
-            true => it.takes_traffic_of(service),
+            true => may_hide_rules || it.takes_traffic_of(service),
             false => it.may_serve_a_rule_of(service),
         })
     }
