@@ -118,9 +118,16 @@ impl<'a> Deciders<'a> {
             ports.iter().map(|&port| Entry { address, is_on_node, port, is_guard: false });
         let may_hide_rules =
             service.observed.parts.iter().any(|it| it.balancer.state() != State::Succeeded);
+        // A frontend whose public IP is unread may have any address, but not one that another frontend has.
+        let is_anothers = !service.claim.additional_addresses.contains(&address)
+            && self
+                .input
+                .network
+                .frontend_at(address)
+                .is_some_and(|it| !it.has_rule_of(service.id()));
         entries.any(|it| match is_on_node {
             true => may_hide_rules || it.takes_traffic_of(service),
-            false => it.may_serve_a_rule_of(service),
+            false => !is_anothers && it.may_serve_a_rule_of(service),
         })
     }
 
