@@ -36,9 +36,12 @@ pub fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
     // A group that has failed or is forbidden holds up only those that may have had settings which no record shows.
     let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
+    // Whatever settings gave it a public IP also gave it entries.
+    let was_public = it.frontends().any(|it| it.ip().is_some())
+        || network.ips.tagged_with(&service.key).next().is_some();
     claim.has_entries = service.has_finalizer
         && (input.hides_entries_for_now()
-            || (network.shows_entries().is_err() && may_have_had_others));
+            || (network.shows_entries().is_err() && (may_have_had_others || was_public)));
     let digest = service.recorded_digest().unwrap_or(&service.present.digest);
     claim.confirmed = (!service.reported.is_empty()).then(|| digest.into());
     format_1::migrate(input, service, &mut claim);
