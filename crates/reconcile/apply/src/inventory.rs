@@ -157,9 +157,6 @@ impl Inventory {
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
         self.writes.insert(write.resource.clone(), SentWrite { sent: now, has_ended: false });
-        if write.effect.deletes {
-            self.superseded.expect_absence(&write.effect.scope, &write.resource);
-        }
         self.observed.pending.insert(write.resource.clone(), write.effect.clone());
     }
 
@@ -188,6 +185,10 @@ impl Inventory {
         });
         if let Some(known) = self.observed.listings.get(&effect.scope).filter(|_| has_moved) {
             self.superseded.add(&effect.scope, resource, known, now);
+        }
+        // After a deletion that failed, a list without the resource may be from before it was made.
+        if effect.deletes && result.is_ok() {
+            self.superseded.expect_absence(&effect.scope, resource);
         }
 
         // Azure may have said no because of something that we have not seen yet.

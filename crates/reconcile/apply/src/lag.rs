@@ -42,7 +42,7 @@ impl Superseded {
         }
     }
 
-    /// A deletion was sent, so the resource may be missing again.
+    /// Azure has deleted the resource, so it is missing again.
     pub fn expect_absence(&mut self, scope: &Scope, id: &ResourceId) {
         self.0.get_mut(scope).map(|versions| versions.remove(&(id.clone(), None)));
     }

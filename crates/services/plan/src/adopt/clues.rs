@@ -34,14 +34,6 @@ pub fn claim_by_clues<'a>(input: Input<'a>, it: &mut ObservedService<'a>) {
     }
     let reported = service.reported.iter().filter(|it| !claim.additional_addresses.contains(it));
     claim.addresses.extend(reported.filter(|address| network.holds(**address)));
-    // A group that has failed or is forbidden holds up only those that may have had settings which no record shows.
-    let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
-    // Whatever settings gave it a public IP also gave it entries.
-    let was_public = it.frontends().any(|it| it.ip().is_some())
-        || network.ips.tagged_with(&service.key).next().is_some();
-    claim.has_entries = service.has_finalizer
-        && (input.hides_entries_for_now()
-            || (network.shows_entries().is_err() && (may_have_had_others || was_public)));
     let digest = service.recorded_digest().unwrap_or(&service.present.digest);
     claim.confirmed = (!service.reported.is_empty()).then(|| digest.into());
     format_1::migrate(input, service, &mut claim);
@@ -74,6 +66,7 @@ pub fn claim_unfinished<'a>(
     let hiding = input.network.balancers.iter().filter(|it| it.is_ours && hides(it.state()));
     let hiding = hiding.filter(|_| service.has_finalizer);
     it.claim.resources.extend(hiding.map(|it| it.id().clone()));
+    it.claim.has_entries |= !(is_settled && is_claim_current) && may_have_hidden_entries(input, it);
     // A write for a private link service may have left its subnet Failed.
     let subnets = it.frontends().filter_map(|it| it.resource.properties.subnet.as_ref());
     let subnets: Vec<_> = subnets.filter(|_| !is_settled).map(|link| link.id.clone()).collect();
@@ -84,6 +77,18 @@ pub fn claim_unfinished<'a>(
     };
     let may_deny = it.rules_to_nodes().any(|(_, at)| is_unreported(at.address));
     it.claim.denies |= may_deny;
+}
+
+fn may_have_hidden_entries(input: Input<'_>, it: &ObservedService<'_>) -> bool {
+    let (network, service) = (input.network, it.service);
+    // A group that has failed or is forbidden holds up only those that may have had settings which no record shows.
+    let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
+    // Whatever settings gave it a public IP also gave it entries.
+    let was_public = it.frontends().any(|it| it.ip().is_some())
+        || network.ips.tagged_with(&service.key).next().is_some();
+    service.has_finalizer
+        && (input.hides_entries_for_now()
+            || (network.shows_entries().is_err() && (may_have_had_others || was_public)))
 }
 
 /// Adds the entries on its addresses, whatever an old claim says. A denial of all ports is a neighbour's only
