@@ -14,6 +14,7 @@ mod ledgers;
 mod line;
 mod meddling;
 mod run;
+mod seed;
 pub mod traffic;
 mod world;
 
@@ -21,3 +22,4 @@ pub use check::{Promise, Violation};
 pub use history::History;
 pub use line::Sabotage;
 pub use run::{Counts, Outcome};
+pub use seed::Seed;

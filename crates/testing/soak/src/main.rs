@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use clap::Parser;
-use lazuli_soak::{Counts, History, Sabotage};
+use lazuli_soak::{Counts, History, Sabotage, Seed};
 
 /// The work is mostly small allocations, which this does much faster than the system's allocator.
 #[global_allocator]
@@ -28,31 +28,52 @@ struct Flags {
     jobs: Option<usize>,
     /// Cut this seed's history down to the steps that break a promise, and print all that happens
     #[arg(long, value_name = "SEED", conflicts_with_all = ["count", "from"])]
-    replay: Option<u64>,
+    replay: Option<Seed>,
     /// Leave out the volumes, and have far more bad edits and lost ledgers
     #[arg(long)]
     dense: bool,
     /// Leave out the leaving Nodes
     #[arg(long)]
     nobody_leaves: bool,
+    /// Play variations of the histories that once broke a promise, or of these
+    #[arg(long, value_name = "SEED", num_args = 0.., conflicts_with_all = ["replay", "dense", "nobody_leaves"])]
+    vary: Option<Vec<Seed>>,
     /// Make Lazuli break a promise, to see the checker notice
     #[arg(long, value_name = "HOW")]
     sabotage: Option<Sabotage>,
 }
 
 impl Flags {
-    fn history(&self, seed: u64) -> History {
-        let mut history = if self.dense { History::dense(seed) } else { History::new(seed) };
+    fn history(&self, seed: &Seed) -> History {
+        let mut history = seed.history();
         history.sabotage = self.sabotage;
-        if self.nobody_leaves { history.without_leaving_nodes() } else { history }
+        history
+    }
+
+    fn with_modes(&self, mut seed: Seed) -> Seed {
+        seed.is_dense |= self.dense;
+        seed.nobody_leaves |= self.nobody_leaves;
+        seed
+    }
+
+    fn seed(&self, number: u64) -> Seed {
+        let Some(origins) = &self.vary else {
+            return self.with_modes(Seed { number, ..Seed::default() });
+        };
+        let mut seed = origins[(number % origins.len() as u64) as usize].clone();
+        seed.variations.push(number);
+        seed
     }
 }
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
-    let is_sound = match flags.replay {
+    let mut flags = Flags::parse();
+    if let Some(origins) = flags.vary.as_mut().filter(|it| it.is_empty()) {
+        *origins = Seed::found();
+    }
+    let is_sound = match flags.replay.clone() {
         Some(seed) => {
-            let outcome = flags.history(seed).shortened().trace();
+            let outcome = flags.history(&flags.with_modes(seed)).shortened().trace();
             outcome.trace.iter().for_each(|line| println!("{line}"));
             outcome.violations.is_empty()
         }
@@ -63,17 +84,17 @@ fn main() -> ExitCode {
 
 fn soak(flags @ &Flags { count, from, jobs, .. }: &Flags) -> bool {
     let (next, started) = (AtomicU64::new(0), Instant::now());
-    let totals = Mutex::new((Counts::default(), BTreeMap::<String, Vec<u64>>::new()));
+    let totals = Mutex::new((Counts::default(), BTreeMap::<String, Vec<String>>::new()));
     let work = || {
         let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < count);
         for number in std::iter::from_fn(claim) {
-            let seed = from.wrapping_add(number);
-            let outcome = flags.history(seed).run();
+            let seed = flags.seed(from.wrapping_add(number));
+            let outcome = flags.history(&seed).run();
             let (counts, broken) = &mut *totals.lock().unwrap_or_else(PoisonError::into_inner);
             *counts += outcome.counts;
             if let Some(violation) = outcome.violations.first() {
                 println!("seed {seed}: {violation}");
-                broken.entry(violation.kind()).or_default().push(seed);
+                broken.entry(violation.kind()).or_default().push(seed.to_string());
             }
             if number % 1000 == 999 {
                 eprintln!("{} of {count}", number + 1);
@@ -94,7 +115,7 @@ fn soak(flags @ &Flags { count, from, jobs, .. }: &Flags) -> bool {
     );
     println!("{} with a violation", broken.values().map(Vec::len).sum::<usize>());
     for (kind, seeds) in &broken {
-        println!("{:7} {kind}, as in {:?}", seeds.len(), &seeds[..seeds.len().min(5)]);
+        println!("{:7} {kind}, as in {}", seeds.len(), seeds[..seeds.len().min(5)].join(" "));
     }
     broken.is_empty()
 }

@@ -1,73 +1,53 @@
 //! Fixed seeds for CI, and proof that the checker can fail. `cargo xtask soak` runs many more.
 
-use lazuli_soak::{History, Promise, Sabotage};
+use lazuli_soak::{History, Promise, Sabotage, Seed};
 
-const FOUND_WITH_LEAVING_NODES: &[u64] = &[
-    6002721, 6003887, 7014535, 7014698, 7015717, 8000084, 8004685, 8014023, 8014405, 8019349,
-    8019740, 10010513, 10012493, 10016338, 11001883, 12004657, 12007947, 12016147, 13007983,
-    13009805, 13006253, 15002885, 15008800, 16001864, 16021006, 16023256, 17004443, 20010892,
-    20013670, 22000581, 23006032, 24004852, 26001854, 27001576, 28000226, 28000746, 29005367,
-    30023877, 31009993, 32001232, 33052989, 33056307, 34012795, 35037008, 38000307, 38010381,
-    39006436, 40025035, 41035271, 42005412, 45008025, 49011832, 50015802, 50041276, 50041949,
-    51064746, 51073349,
-];
-const DENSE_WITH_LEAVING_NODES: &[u64] =
-    &[1100015247, 47159106, 47138735, 47133458, 47125198, 47114325, 47108835, 47107558, 47103510];
-
-fn assert_sound(seeds: impl IntoIterator<Item = u64>) {
-    for seed in seeds {
-        let violations = History::new(seed).without_leaving_nodes().run().violations;
-        assert_eq!(violations, [], "cargo xtask soak --nobody-leaves --replay {seed}");
-    }
+/// Returns how many writes drained a Node.
+fn assert_sound(seeds: impl IntoIterator<Item = Seed>) -> u64 {
+    let drains = seeds.into_iter().map(|seed| {
+        let outcome = seed.history().run();
+        assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
+        outcome.counts.drains
+    });
+    drains.sum()
 }
 
 #[test]
 fn the_promises_hold_in_the_first_histories() {
-    let mut drains = 0;
-    for seed in (0..30).chain(FOUND_WITH_LEAVING_NODES.iter().copied()) {
-        let outcome = History::new(seed).run();
-        assert_eq!(outcome.violations, [], "cargo xtask soak --replay {seed}");
-        drains += outcome.counts.drains;
-    }
+    let drains = assert_sound((0..30).map(|number| Seed { number, ..Seed::default() }));
     assert!(drains > 10, "{drains}");
 }
 
+// The halves are two tests, so that they run side by side.
 #[test]
-fn the_promises_hold_in_histories_that_once_broke_one() {
-    assert_sound([2, 15, 16, 47, 71, 73, 82, 84, 214, 243, 256, 257, 285, 332, 386]);
-    assert_sound([528, 534, 550, 556, 594, 606, 629, 667, 695]);
-    assert_sound([
-        7, 55, 80, 98, 288, 385, 456, 468, 688, 977, 1274, 2248, 2277, 2427, 3119, 3146, 5404,
-        5944, 1839, 3888, 4095, 4360, 6572, 7500, 7701, 8435, 8557, 9014, 9044, 9187,
-    ]);
-    assert_sound([21174, 21267, 21859, 24104, 24870, 25168, 30527, 31077]);
-    assert_sound([5006825, 5007897, 5008549, 5016926, 5020079, 7003840, 7007637]);
+fn the_promises_hold_in_one_half_of_the_histories_that_once_broke_one() {
+    assert_sound(Seed::found().into_iter().step_by(2));
 }
 
 #[test]
-fn the_promises_hold_in_rare_histories_that_once_broke_one() {
-    assert_sound([
-        4058, 5174, 8200, 8271, 24267, 1000220, 1000407, 1001204, 1001509, 1002180, 1002565,
-        1003242, 1003976, 1004210, 1004899, 1005272, 1005913, 1007738, 1008262, 1008555, 1009346,
-        1010132, 1011005, 1011458, 1011557, 1012957, 1014092, 1016452, 1017084, 1018291, 1018733,
-        2002511, 3008846, 3010186, 4008392, 4008589, 4011036, 4017627,
-    ]);
+fn the_promises_hold_in_the_other_half() {
+    assert_sound(Seed::found().into_iter().skip(1).step_by(2));
 }
 
+/// The generator has changed since, so these are no longer the histories that failed.
 #[test]
-fn the_promises_hold_in_dense_histories_that_once_broke_one() {
-    let offsets = [
-        923, 2103, 2485, 4876, 6591, 6672, 8330, 8817, 9319, 9476, 9628, 9994, 12080, 14732, 17721,
-        18767, 21971, 24463, 24574, 26075, 29080, 32064, 37202, 37435, 37729, 39548,
+fn the_promises_hold_for_seeds_that_broke_one_with_an_earlier_generator() {
+    let numbers = [
+        2, 15, 16, 47, 71, 73, 82, 84, 214, 243, 256, 257, 285, 332, 386, 528, 534, 550, 556, 594,
+        606, 629, 667, 695, 7, 55, 80, 98, 288, 385, 456, 468, 688, 977, 1274, 2248, 2277, 2427,
+        3119, 3146, 5404, 5944, 1839, 3888, 4095, 4360, 6572, 7500, 7701, 8435, 8557, 9014, 9044,
+        9187, 21174, 21267, 21859, 24104, 24870, 25168, 30527, 31077, 5006825, 5007897, 5008549,
+        5016926, 5020079, 7003840, 7007637,
     ];
-    for seed in offsets.map(|it| 1_000_000_000 + it) {
-        let violations = History::dense(seed).without_leaving_nodes().run().violations;
-        assert_eq!(violations, [], "cargo xtask soak --dense --nobody-leaves --replay {seed}");
+    assert_sound(numbers.map(|number| Seed { number, nobody_leaves: true, ..Seed::default() }));
+}
+
+#[test]
+fn a_seed_is_read_as_it_is_printed() {
+    for text in ["7", "d7", "n7", "dn7.8.9"] {
+        assert_eq!(text.parse::<Seed>().unwrap().to_string(), text);
     }
-    for &seed in DENSE_WITH_LEAVING_NODES {
-        let violations = History::dense(seed).run().violations;
-        assert_eq!(violations, [], "cargo xtask soak --dense --replay {seed}");
-    }
+    assert!(["", "d", "nd7", "7.", "-7"].iter().all(|it| it.parse::<Seed>().is_err()));
 }
 
 #[test]

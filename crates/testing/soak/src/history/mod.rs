@@ -1,5 +1,7 @@
 //! A history: a cluster, and the steps that users, faults and kills take on it. All chance is here.
 
+mod variation;
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -91,17 +93,18 @@ pub enum Step {
     },
 }
 
+impl Step {
+    fn is_about_a_volume(&self) -> bool {
+        matches!(self, Self::Attach(..) | Self::Detach(_) | Self::Expand(_) | Self::DeleteVolume(_))
+    }
+}
+
 impl History {
     pub fn new(seed: u64) -> Self {
         Self::draw(seed, false)
     }
 
-    /// It has no volumes, and far more bad edits and lost ledgers than any cluster sees.
-    pub fn dense(seed: u64) -> Self {
-        Self::draw(seed, true)
-    }
-
-    fn draw(seed: u64, is_dense: bool) -> Self {
+    pub(crate) fn draw(seed: u64, is_dense: bool) -> Self {
         let random = &mut Rng::with_seed(seed);
         let has_several_balancers = random.u8(..4) == 0;
         let setting = Setting {
@@ -120,28 +123,39 @@ impl History {
             // The first steps make something to harm.
             let step = if at < 2 { apply(random, &setting) } else { any_step(random, &setting) };
             let step = if is_dense { denser(step, random, &setting) } else { step };
-            let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();
-            (step, Duration::from_millis(random.u64(..=longest)))
+            (step, any_pause(random))
         });
         let mut steps: Vec<_> = steps.collect();
-        // Azure has no private link services for pools of addresses.
-        if setting.pools_by_address || steps.iter().any(|it| matches!(it.0, Step::MigratePools)) {
-            for (step, _) in &mut steps {
-                if let Step::Apply(_, ask) = step {
-                    ask.has_private_link = false;
-                }
-            }
-        }
         for _ in (0..random.usize(1..6)).filter(|_| setting.has_leaving_nodes) {
             let step = Step::Leave(random.usize(..60), SECOND * random.u32(1..90));
             steps.insert(random.usize(1..=steps.len()), (step, Duration::ZERO));
         }
-        Self { seed, sabotage: None, setting, steps }
+        let mut history = Self { seed, sabotage: None, setting, steps };
+        history.keep_private_links_off_address_pools();
+        history
+    }
+
+    /// Azure has no private link services for pools of addresses.
+    fn keep_private_links_off_address_pools(&mut self) {
+        let migrates = self.steps.iter().any(|it| matches!(it.0, Step::MigratePools));
+        for (step, _) in &mut self.steps {
+            if let Step::Apply(_, ask) = step {
+                ask.has_private_link &= !(self.setting.pools_by_address || migrates);
+            }
+        }
+    }
+
+    /// The later steps keep their distance from the one before.
+    fn remove_step(&mut self, at: usize) {
+        let (_, pause) = self.steps.remove(at);
+        if let Some((_, before)) = at.checked_sub(1).and_then(|it| self.steps.get_mut(it)) {
+            *before += pause;
+        }
     }
 
     /// All other steps stay as they were, each at its time.
     #[must_use]
-    pub fn without_leaving_nodes(mut self) -> Self {
+    pub(crate) fn without_leaving_nodes(mut self) -> Self {
         self.steps.retain(|(step, _)| !matches!(step, Step::Leave(..)));
         self.setting.has_leaving_nodes = false;
         self
@@ -154,16 +168,18 @@ impl History {
         let Some(kind) = broken(&self) else { return self };
         for at in (0..self.steps.len()).rev() {
             let mut shorter = self.clone();
-            let (_, pause) = shorter.steps.remove(at);
-            if let Some((_, before)) = at.checked_sub(1).and_then(|it| shorter.steps.get_mut(it)) {
-                *before += pause;
-            }
+            shorter.remove_step(at);
             if broken(&shorter).as_ref() == Some(&kind) {
                 self = shorter;
             }
         }
         self
     }
+}
+
+fn any_pause(random: &mut Rng) -> Duration {
+    let longest = random.choice([0, 1500, 4000, 4000, 15_000]).unwrap();
+    Duration::from_millis(random.u64(..=longest))
 }
 
 fn apply(random: &mut Rng, setting: &Setting) -> Step {
@@ -207,18 +223,16 @@ fn any_step(random: &mut Rng, setting: &Setting) -> Step {
 /// Trades the volumes' steps for more of the Services', and aims those at fewer Services.
 fn denser(step: Step, random: &mut Rng, setting: &Setting) -> Step {
     let step = match step {
-        Step::Attach(..) | Step::Detach(_) | Step::Expand(_) | Step::DeleteVolume(_) => {
-            match random.u8(..11) {
-                0..3 => Step::Ledger(any_mishap(random)),
-                3..5 => Step::Spoil(random.u16(..SERVICES)),
-                5 => {
-                    let spared = random.bool().then_some(random.usize(..60));
-                    Step::DropNodes(spared, SECOND * random.u32(10..90))
-                }
-                6 => Step::ForceDelete(random.u16(..SERVICES)),
-                _ => apply(random, setting),
+        step if step.is_about_a_volume() => match random.u8(..11) {
+            0..3 => Step::Ledger(any_mishap(random)),
+            3..5 => Step::Spoil(random.u16(..SERVICES)),
+            5 => {
+                let spared = random.bool().then_some(random.usize(..60));
+                Step::DropNodes(spared, SECOND * random.u32(10..90))
             }
-        }
+            6 => Step::ForceDelete(random.u16(..SERVICES)),
+            _ => apply(random, setting),
+        },
         other => other,
     };
     match step {
