@@ -279,12 +279,8 @@ impl Group {
 
     /// The capacity as read, or as written if no reading has shown that yet.
     fn capacity(&self) -> Option<u32> {
-        let written = self.orders.values().filter_map(|order| match order.goal {
-            Some(Goal::Capacity { wanted, is_shown: false }) => {
-                Some((wanted, order.delta - order.reused))
-            }
-            _ => None,
-        });
+        let written = |order: &Order| Some((order.unshown_capacity()?, order.delta - order.reused));
+        let written = self.orders.values().filter_map(written);
         let read = self.set.as_ref()?.capacity?;
         // Each goal includes the others' deltas, so orders that take turns at failing would outbid each other.
         let (highest, sum) = written.fold((read, read), |(highest, sum), (wanted, added)| {

@@ -25,6 +25,16 @@ pub struct Order {
     pub end: Option<(Ticket, Option<Failure>)>,
 }
 
+impl Order {
+    /// The capacity that was written for it, until a reading shows that.
+    pub fn unshown_capacity(&self) -> Option<u32> {
+        match self.goal {
+            Some(Goal::Capacity { wanted, is_shown: false }) => Some(wanted),
+            _ => None,
+        }
+    }
+}
+
 pub enum Goal {
     Capacity { wanted: u32, is_shown: bool },
     Indexes(Range<u32>),

@@ -48,6 +48,7 @@ impl Group {
 
     /// The capacity to ask for, right after a fresh reading. `None` if the order was taken back.
     pub fn plan_capacity(&mut self, id: OrderId) -> Result<Option<u32>, Refused> {
+        let earlier = self.orders.get(&id).and_then(Order::unshown_capacity);
         let Some(delta) = self.recheck(id)? else { return Ok(None) };
         let mut base = self.capacity().ok_or_else(|| Refused::Unread(self.spec.name.clone()))?;
         // Azure would delete machines to meet a capacity that was read from a lagging replica.
@@ -71,7 +72,9 @@ impl Group {
                 *theirs = wanted.min(*theirs);
             }
         }
-        self.aim(id, Goal::Capacity { wanted, is_shown: false });
+        // An earlier attempt that a lagging reading hides meets the order too.
+        let enough = earlier.map_or(wanted, |it| it.min(wanted));
+        self.aim(id, Goal::Capacity { wanted: enough, is_shown: false });
         Ok(Some(wanted))
     }
 
@@ -87,9 +90,10 @@ impl Group {
             })?;
             offset = offset.max(index.saturating_add(1));
         }
+        // A new VM would take over the Node of an earlier one of its name, which is about to be deleted.
+        let registered = self.sightings.keys().filter_map(|vm| index_of(vm.name()));
+        let offset = registered.map(|index| index.saturating_add(1)).fold(offset, u32::max);
         let indexes = offset..offset.saturating_add(delta);
-        // The Node of an earlier VM of the same name would hide the new one's failure.
-        self.sightings.retain(|vm, _| !index_of(vm.name()).is_some_and(|it| indexes.contains(&it)));
         self.aim(id, Goal::Indexes(indexes.clone()));
         Ok(Some(indexes))
     }

@@ -24,6 +24,7 @@ impl Group {
         self.unsent.extend(machines.iter().cloned());
         for node in nodes {
             self.unmade.remove(&node.provider_id);
+            self.claim(node, now);
         }
         Ok(machines)
     }
