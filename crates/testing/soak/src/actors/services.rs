@@ -170,6 +170,9 @@ impl Loop {
                 unfinished = Some(format!("the orphan {orphan}"));
             }
         }
+        for why in &plan.withheld {
+            state.checker.broken(Promise::NothingWithheld, why.message.clone());
+        }
         let mut has_patched = false;
         for (id, seen) in &self.services {
             let (report, name) = (&plan.services[id], text(&seen["metadata"]["name"]));
@@ -183,11 +186,6 @@ impl Loop {
             if self.outcomes.get(id) != Some(outcome) {
                 self.outcomes.insert(id.clone(), outcome.clone());
                 state.checker.note(|| format!("{name} ({}) is {outcome:?}", &id.as_str()[..9]));
-            }
-            if let Outcome::Refused(why) = outcome
-                && why.code.as_ref().is_some_and(|it| it == "WriteWithheld")
-            {
-                state.checker.broken(Promise::NothingWithheld, why.message.clone());
             }
             let cannot_move = matches!(outcome, Outcome::Refused(why) if why.message.contains("its address cannot move"));
             let is_justified = state.checker.refused(seen, cannot_move);

@@ -157,10 +157,14 @@ impl Checker {
             it.rules.len()
                 > self.now.rules_of(owner).filter(|(at, _)| at.address == it.address).count()
         };
+        let is_named_after_it = |address| {
+            self.parts().iter().any(|it| it.owner() == owner && it.address == Some(address))
+        };
         let is_its = |it: &&Frontend| {
             let mut shown = items(&service["status"]["loadBalancer"]["ingress"]);
             shown.any(|shown| address(&shown["ip"]) == Some(it.address))
                 || self.now.rules_of(owner).any(|(at, _)| at.address == it.address)
+                || (it.rules.is_empty() && is_named_after_it(it.address))
         };
         let all = || self.now.network.frontends.iter();
         // A load balancer with a part of someone else's is no part of ours.
