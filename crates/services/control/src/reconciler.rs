@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use apply::{Executor, WriteResult, now};
 use azure::{ResourceId, Scope};
-use reconcile::{Drift, Labels, Observed, Policy, Refusal, ServiceId, Write};
+use reconcile::{Drift, Labels, Observed, Policy, Problem, Refusal, ServiceId, Write};
 use services_plan::{Cluster, Ledger, LedgerChange, Memory, Node, Plan, Service, Settings};
 
 use crate::gathering::Gathering;
@@ -29,6 +29,8 @@ pub struct Reconciler {
     overtaken: BTreeSet<ResourceId>,
     /// What the plans have changed in the ledger since the caller last asked.
     ledger_changes: BTreeMap<String, Option<String>>,
+    /// What the last plan withheld, so that each is logged once.
+    withheld: Vec<Problem>,
 }
 
 /// A plan, and those of its writes that may go now.
@@ -53,6 +55,7 @@ impl Reconciler {
             memory: Memory::new(policy, Ledger::from_records(ledger), now()),
             overtaken: BTreeSet::new(),
             ledger_changes: BTreeMap::new(),
+            withheld: Vec::new(),
         }
     }
 
@@ -148,6 +151,10 @@ impl Reconciler {
         if self.memory.quarantine.end_idle_trials(is_idle) {
             plan = self.plan_once();
         }
+        for problem in plan.withheld.iter().filter(|it| !self.withheld.contains(it)) {
+            tracing::error!("{problem}");
+        }
+        self.withheld.clone_from(&plan.withheld);
         let mut ready = self.executor.follow(&plan.reads, &plan.writes);
         self.gathering.hold(&mut ready, now());
         let ready: HashSet<_> = ready.into_iter().map(std::ptr::from_ref).collect();

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use azure::config::Sku;
 use azure::model::State;
-use azure::{Config, ResourceId, Scope};
+use azure::{Config, Kind, ResourceId, Scope};
 use reconcile::{Drift, Observed, ServiceId, Step};
 
 use crate::cluster::Cluster;
 use crate::memory::Memory;
-use crate::observe::{Network, ObservedBalancer, ObservedIp};
+use crate::observe::{Network, ObservedIp};
 use crate::parse::{AddressSource, Service};
 use crate::settings::Settings;
 
@@ -33,10 +33,22 @@ impl Input<'_> {
             && self.network.balancer(balancer).is_some_and(|it| it.resource.is_basic())
     }
 
-    /// Whether the load balancer has been busy or Failed ever since this process started.
-    pub fn was_never_confirmed(&self, balancer: &ObservedBalancer<'_>) -> bool {
-        balancer.state() != State::Succeeded
-            && (self.memory.is_restored || self.memory.never_confirmed.contains(balancer.id()))
+    /// Whether this process has yet to see the load balancer or the security group at rest and not Failed.
+    pub fn was_never_confirmed(&self, id: &ResourceId) -> bool {
+        let is_confirmed = match self.network.balancer(id) {
+            Some(balancer) => balancer.state() == State::Succeeded,
+            None => self.network.shows_entries().is_ok(),
+        };
+        !is_confirmed && (self.memory.is_restored || self.memory.never_confirmed.contains(id))
+    }
+
+    /// Whether a Failed resource may show a change of the Service's that Azure has never taken.
+    pub fn may_show_failed_change(&self, id: &ResourceId, service: &ServiceId) -> bool {
+        let is_followed =
+            id.is(Kind::LOAD_BALANCER) || self.config.security_group.as_ref() == Some(id);
+        !is_followed
+            || self.was_never_confirmed(id)
+            || self.memory.failed_changes.get(id).is_some_and(|it| it.contains(service))
     }
 
     /// Whether a public IP is in the cluster's own group for them, which every plan lists.

@@ -71,8 +71,8 @@ pub struct Claim {
     /// The digest of the last applied settings that our writes have moved it away from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
-    /// Whom its entries on the Nodes last admitted, while it is refused and has no settings to go by.
-    /// It holds only for the settings with this digest, so that a stale record outlives no edit.
+    /// Whom its entries on the Nodes last admitted, while they cannot show it or it has no settings to go by.
+    /// The digest is that of its latest settings, so that a stale record outlives no edit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admitted: Option<(String, Access)>,
 }

@@ -16,6 +16,8 @@ use serde_json::Value;
 use crate::cluster::Cluster;
 
 const OUR_RULES: &str = "k8s-azure-lb";
+/// The health probes may reach any denied port, also that of a Service which is gone.
+const PROBES: &str = "AzureLoadBalancer";
 const OUR_PROBE: &str = "cluster-service-shared-health-probe";
 
 type Verdict = Result<(), String>;
@@ -183,7 +185,9 @@ impl Linter<'_> {
         let sources = || rule.properties.all_sources();
         let admits = |family| {
             let mut services = self.cluster.services.values().filter(|it| self.involves(&it.id));
-            services.any(|it| sources().all(|source| it.asked().access.admits(source, family)))
+            sources().all(|source| source == PROBES)
+                || services
+                    .any(|it| sources().all(|source| it.asked().access.admits(source, family)))
         };
         let is_admitted = Family::BOTH.map(admits);
         let alike = before.iter().filter(|it| {

@@ -35,6 +35,8 @@ pub struct Memory {
     pub(crate) brake: Brake,
     pub(crate) unwatched: BTreeSet<ResourceId>,
     pub(crate) never_confirmed: BTreeSet<ResourceId>,
+    /// The Services whose changes were in a resource's writes since the last one that succeeded.
+    pub(crate) failed_changes: BTreeMap<ResourceId, BTreeSet<ServiceId>>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
     /// The scale sets whose model could not be written, so that their instances wait no longer.
     pub(crate) failing_models: BTreeSet<ResourceId>,
@@ -106,8 +108,14 @@ impl Memory {
     ) {
         let Some(problem) = failure else {
             self.failing_models.remove(resource);
+            self.failed_changes.remove(resource);
             return;
         };
+        if matches!(effect.scope, Scope::Balancers(_) | Scope::SecurityGroup(_)) {
+            let services = self.failed_changes.entry(resource.clone()).or_default();
+            services.extend(effect.services.iter().cloned());
+            services.retain(|id| cluster.services.contains_key(id));
+        }
         if matches!(effect.scope, Scope::ScaleSets(_)) {
             self.failing_models.insert(resource.clone());
         }

@@ -16,6 +16,8 @@ use crate::settled::SettledServices;
 pub struct Plan {
     /// None depends on another. Of several for one resource, any one may be sent.
     pub writes: Vec<Write>,
+    /// Why lint has stopped each write that it stopped. Such a write may have no Service to tell.
+    pub withheld: Vec<Problem>,
     pub services: BTreeMap<ServiceId, Report>,
     pub node_notices: BTreeSet<(String, Notice)>,
     pub orphans: BTreeSet<Orphan>,
@@ -42,7 +44,7 @@ pub struct Lessons {
     pub strays: BTreeSet<ResourceId>,
     /// The machines whose Nodes went before this process started.
     pub unwatched: BTreeSet<ResourceId>,
-    /// The load balancers that have been busy or Failed ever since this process started.
+    /// The load balancers and the security group, if they have been busy, Failed or unread ever since this process started.
     pub never_confirmed: BTreeSet<ResourceId>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
     pub has_tags: BTreeMap<ResourceId, bool>,

@@ -100,9 +100,9 @@ fn run_stages(
         node_notices: &pools.node_notices | &diff.node_notices,
         ..Plan::default()
     };
-    let never_confirmed = network.balancers.iter().filter(|it| input.was_never_confirmed(it));
+    let shared = network.balancers.iter().map(|it| it.id()).chain(&config.security_group);
     let mut lessons = Lessons {
-        never_confirmed: never_confirmed.map(|it| it.id().clone()).collect(),
+        never_confirmed: shared.filter(|it| input.was_never_confirmed(it)).cloned().collect(),
         nodes: pools.addresses.recorded.clone(),
         drained: pools.drains.recorded.clone(),
         verdict: pools.departures.verdict.clone(),
@@ -141,7 +141,11 @@ fn run_stages(
             balancers.filter(|it| ***it != write.resource).map(|it| (*it).clone()).collect();
         match lint(&write, cluster, observed) {
             Ok(()) => plan.writes.push(write),
-            Err(why) => plan.hold_back(&write, &withheld(&write, &why)),
+            Err(why) => {
+                let problem = withheld(&write, &why);
+                plan.hold_back(&write, &problem);
+                plan.withheld.push(problem);
+            }
         }
     }
     Plan { reads: view.into_reads(), lessons: Some(lessons), ..plan }

@@ -10,6 +10,7 @@ use reconcile::ServiceId;
 
 use super::service::PartsByService;
 use crate::input::Input;
+use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{ObservedFrontend, frontend_port};
 use crate::parse::{AddressSource, Service};
@@ -35,11 +36,13 @@ pub fn absent_services(input: Input<'_>, parts: &PartsByService<'_>) -> Vec<Serv
     let keys_in_use: HashSet<&Name> =
         living.values().filter(|_| !absent.is_empty()).map(|it| &it.key).collect();
     let service = |(id, (keys, is_expired)): (ServiceId, (Vec<&Name>, bool))| {
-        let recorded = ledger.services.get(&id).map(|claim| &claim.key);
+        let claim = ledger.services.get(&id);
+        let recorded = claim.map(|claim| &claim.key);
         let key = recorded.into_iter().chain(keys).find(|key| !keys_in_use.contains(key));
         let mut rules = parts.get(&id).into_iter().flatten().flat_map(|parts| &parts.rules);
-        let is_leaving =
-            is_expired || rules.any(|(rule, at)| has_successor(input, recorded, rule, at));
+        let is_leaving = is_expired
+            || rules.any(|(rule, at)| has_successor(input, recorded, rule, at))
+            || claim.is_some_and(|it| is_half_succeeded(input, it));
         let key = key.cloned().unwrap_or_else(|| id.as_str().into());
         Service::absent(id, key, is_leaving, input.config)
     };
@@ -60,11 +63,20 @@ fn has_successor(
             && service.asked().frontend_ports().contains(&port)
     };
     let is_pinned_to_it = |source: &AddressSource| source.pins(frontend.ip(), frontend.address);
-    input.cluster.services.values().any(|service| {
+    sound_services(input).any(|service| {
         service.asked().addresses.values().any(is_pinned_to_it)
-            && service.has_finalizer
-            && !service.is_leaving
-            && service.problem.is_none()
             && key.map_or_else(|| asks_for_port(service), |key| *key == service.key)
     })
+}
+
+/// Whether a removal for a successor is under way. It goes on after the rules that showed the need for it.
+fn is_half_succeeded(input: Input<'_>, claim: &Claim) -> bool {
+    let namesakes = sound_services(input).filter(|it| claim.is_changing && it.key == claim.key);
+    let mut sources = namesakes.flat_map(|it| it.asked().addresses.values());
+    sources.any(|it| input.pinned_address(it).is_some_and(|it| claim.addresses.contains(&it)))
+}
+
+fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {
+    let all = input.cluster.services.values().map(|it| &**it);
+    all.filter(|it| it.has_finalizer && !it.is_leaving && it.problem.is_none())
 }

@@ -60,6 +60,10 @@ pub fn adopt<'a>(
             Some(claim) => {
                 it.claim = Claim::clone(claim);
                 it.claim.moved_from.take_if(|_| !is_current);
+                let may_have_missed_edits = input.memory.is_restored && !is_absent;
+                it.claim.admitted.take_if(|(digest, _)| {
+                    may_have_missed_edits && *digest != service.present.digest
+                });
                 claim_shown(input, service, &it.parts, &mut it.claim);
             }
             None => claim_by_clues(input, &mut it),

@@ -131,7 +131,7 @@ fn progress<'a>(
             () if !it.is_retiring && !service.is_withdrawn_from(input, frontend.balancer) => {
                 Phase::Serving
             }
-            () if is_closed(input, &service.claim, frontend) => Phase::Released,
+            () if is_closed(input, service, frontend) => Phase::Released,
             () => Phase::Closing,
         };
         it.former.push((frontend, phase));

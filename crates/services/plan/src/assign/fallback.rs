@@ -13,7 +13,7 @@ use crate::names;
 use crate::observe::{ObservedFrontend, admits_more_than, floats};
 use crate::parse::{Applied, Port};
 
-/// A load balancer that this process has never seen confirmed does not show whether its rules took traffic.
+/// A resource that this process has never seen confirmed does not show whether its rules took traffic.
 /// Another program may have finished them, so they go only if Azure refuses them this often.
 const REFUSALS_OF_FOUND_RULES: u32 = 3;
 
@@ -44,9 +44,9 @@ pub fn must_go_back<'a>(
 /// has taken, are not what that write left, so then there is nothing to go back from.
 pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     let refusals = |at| input.memory.quarantine.strike(it.id(), at).map_or(0, |it| it.count);
-    let found = it.parts.iter().map(|it| it.balancer).filter(|it| input.was_never_confirmed(it));
-    let refusing = found.filter(|at| input.admit(it.id(), at.id()).is_err());
-    let fewest_refusals = refusing.map(|at| refusals(at.id())).min();
+    let shared = it.parts.iter().map(|it| it.balancer.id()).chain(&input.config.security_group);
+    let found = shared.filter(|at| input.was_never_confirmed(at));
+    let fewest_refusals = found.filter(|at| input.admit(it.id(), at).is_err()).map(refusals).min();
     standing_record(it).filter(|was| match fewest_refusals {
         Some(count) => count >= REFUSALS_OF_FOUND_RULES,
         None => it.is_status_behind() || has_only_its_rules(it, was),
@@ -59,6 +59,13 @@ pub fn after_refusal<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&
     standing_record(it).filter(|was| {
         it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, was, it))
     })
+}
+
+/// Whether a write for the target moves Azure away from the last applied settings. If another program has built
+/// the target's rules in place of theirs, that move is not ours to undo.
+pub fn leaves_last_applied(it: &ObservedService<'_>, target: &Target<'_>) -> bool {
+    let had_them = || it.service.applied.as_ref().is_none_or(|was| has_only_its_rules(it, was));
+    !target.is_last_applied(it.service) && (!target.is_built || had_them())
 }
 
 /// The last applied settings, unless the status has other addresses or Azure has confirmed later ones.

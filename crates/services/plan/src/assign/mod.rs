@@ -21,6 +21,7 @@ use reconcile::{Blocked, Notice, ServiceId, Step, View, refuse, wait};
 
 use self::cluster_name::NameCheck;
 use self::conflicts::Taken;
+pub use self::fallback::leaves_last_applied;
 use self::frontend::FrontendResolver;
 pub use self::frontend::{is_deletable, read_private_links, subnet, zones};
 use self::placement::Placement;
@@ -126,9 +127,11 @@ impl<'a> Assignment<'a> {
     /// No entry can show what a rule with an empty pool was to admit, and denying there takes no traffic.
     pub fn denies_on(&self, balancer: &ResourceId, has_empty_pool: bool) -> bool {
         let is_asked = self.service().asked().access.denies_others;
+        let is_recorded = self.claim.admitted.as_ref().is_some_and(|(_, it)| it.denies_others);
         match &self.intent {
             Intent::Serve(it) if it.is_built_on(balancer) => it.desired().access.denies_others,
             Intent::Serve(it) => is_asked || has_empty_pool || it.desired().access.denies_others,
+            _ if is_recorded && (self.observed.is_absent || self.service().is_leaving) => true,
             Intent::Pause => has_empty_pool && self.observed.is_absent,
             Intent::Remove => has_empty_pool && (is_asked || self.claim.denies),
             Intent::Keep | Intent::Withdraw => is_asked || (has_empty_pool && self.claim.denies),

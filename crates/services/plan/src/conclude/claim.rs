@@ -2,7 +2,7 @@
 
 use azure::Kind;
 
-use crate::assign::{Assignment, Intent, Target};
+use crate::assign::{Assignment, Intent, Target, leaves_last_applied};
 use crate::diff::Finding;
 use crate::input::Input;
 use crate::ledger::Claim;
@@ -31,19 +31,17 @@ pub fn next_claim<'a>(
         Intent::Serve(target) if is_finished => shrunk(input, service, target, pools),
         _ => service.claim.clone(),
     };
-    if finding.is_written
-        && service.target().is_some_and(|it| !it.is_last_applied(observed.service))
-    {
+    if finding.is_written && service.target().is_some_and(|it| leaves_last_applied(observed, it)) {
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
-    let is_kept = !matches!(service.intent, Intent::Serve(_) | Intent::Remove);
-    claim.admitted = match &on_nodes.admitted {
-        Admitted::AsRecorded => claim.admitted.filter(|_| is_kept),
-        Admitted::Forgotten => None,
-        Admitted::Sources(access) => {
-            Some((observed.service.present.digest.clone(), access.clone()))
+    let admitted = match &on_nodes.admitted {
+        Admitted::AsRecorded => {
+            claim.admitted.filter(|_| service.target().is_none()).map(|(_, access)| access)
         }
+        Admitted::Forgotten => None,
+        Admitted::Sources(access) => Some(access.clone()),
     };
+    claim.admitted = admitted.map(|access| (observed.service.present.digest.clone(), access));
     claim.resources.extend(finding.resources.iter().cloned());
     // What we take from a Service ourselves must not pass for drift later.
     let is_narrowed = finding.is_written && matches!(service.intent, Intent::Keep);

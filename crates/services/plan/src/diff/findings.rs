@@ -146,13 +146,15 @@ impl<'v, 'a> Differ<'v, 'a> {
         let Ok(mut write) = made else { return };
         self.view.want(&scope);
         changed.keys().for_each(|service| self.diff.findings[*service].is_written = true);
-        // A failed write leaves its changes in the resource, so whoever is not confirmed yet is in this one too.
+        // A failed write leaves its changes in the resource, so whoever made them is in this one too.
         let on_failed = (0..self.services.len())
             .filter(|it| state == State::Failed && affected(&self.services[*it]));
         for position in changed.keys().copied().chain(on_failed) {
             let (service, effect) = (&self.services[position], &mut write.effect);
             let is_suspect = changed.contains_key(&position)
-                || (service.claim.is_changing && service.target().is_some());
+                || (service.claim.is_changing
+                    && service.target().is_some()
+                    && self.input.may_show_failed_change(id, service.id()));
             let is_admitted = self.input.admit(service.id(), id).is_ok();
             let among = if is_suspect && is_admitted {
                 &mut effect.services

@@ -48,7 +48,7 @@ impl<'a> Guard<'a> {
         let claims = being_written.map(|it| &it.claim).filter(|claim| claim.denies);
         let ports = ports.chain(claims.flat_map(|claim| &claim.node_ports).copied());
         let hidden =
-            input.was_never_confirmed(balancer).then(|| ruleless(input, &denied_elsewhere));
+            input.was_never_confirmed(balancer.id()).then(|| ruleless(input, &denied_elsewhere));
         let ports = ports.chain(hidden.into_iter().flatten());
         // A port has one set of entries, and the Service that asks for it decides.
         let asked = differ.progress.iter().flat_map(|it| &it.flows).filter(|it| it.is_on_nodes);

@@ -101,7 +101,7 @@ impl<'a> BalancerPart<'a> {
             // The address that loses this name stays on a frontend until it is closed.
             // This very plan may give it entries, to deny others at its old rules.
             let may_be_listed = |old: &ObservedFrontend<'_>| {
-                !is_closed(input, &service.claim, old)
+                !is_closed(input, service, old)
                     || (!old.ip_holds_address
                         && old.has_rule_of(service.id())
                         && service.denies_on(old.balancer, false))

@@ -48,8 +48,7 @@ pub fn render<'a>(
             .filter(is_done)
         {
             let rendered = all.entry(ip.id()).or_default();
-            let is_closed =
-                ip.address.is_none_or(|address| is_unlisted(input, &service.claim, address));
+            let is_closed = ip.address.is_none_or(|address| is_unlisted(input, service, address));
             rendered.is_closed = is_closed && (rendered.is_closed || rendered.leavers.is_empty());
             rendered.leavers.push(position);
         }

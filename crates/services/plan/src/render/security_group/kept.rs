@@ -103,7 +103,6 @@ impl<'a> Keeping<'_, 'a> {
 
     fn is_needed_on_node(&self, address: IpAddr) -> bool {
         let (Deciders { pools, ownership, .. }, rule) = (self.deciders, self.rule);
-        let is_at_least = |standing| pools.addresses.is_at_least(address, standing);
         // Nobody looks after the pool of a Service that is gone or going, nor that of a rule which is still being
         // written, so any Node may be in it.
         let is_unwatched = || {
@@ -116,8 +115,8 @@ impl<'a> Keeping<'_, 'a> {
             })
         };
         !rule.denies_all()
-            && (is_at_least(Standing::Backend)
-                || (rule.is_guard() && (is_at_least(Standing::Leaving) || is_unwatched())))
+            && (pools.addresses.is_at_least(address, Standing::Leaving)
+                || (rule.is_guard() && is_unwatched()))
     }
 
     /// The ports of an address that the rule may be for.

@@ -1,7 +1,7 @@
 //! What a Service's entries on the Nodes leave behind when they go with the last Node of its pool.
 //!
-//! Only those entries tell whom a refused Service without last applied settings admits. So its claim keeps
-//! what they said.
+//! Only those entries tell whom a Service admits once it is gone, or refused without last applied settings. So its
+//! claim keeps what they said.
 
 use azure::model::Rule;
 use reconcile::Family;
@@ -39,14 +39,24 @@ pub fn follow<'a>(
     let (input, group, service) = (deciders.input, deciders.group, &deciders.services[position]);
     let mut ports = node_ports(service);
     let loses_last_node = loses_last_node(deciders, service, &ports);
-    let Some(admitted) = admitted(deciders, service, &ports) else {
+    let kept = admitted(deciders, service, &ports);
+    let built = service.target().filter(|it| it.is_built && !ports.is_empty());
+    let served = built.map(|it| &it.desired().access).filter(|it| it.needs_rules());
+    if kept.is_none() && served.is_none() {
         return OnNodes { loses_last_node, admitted: Admitted::AsRecorded };
-    };
+    }
     let nodes = deciders.nodes_behind(service);
     ports.retain(|port| {
         let port = [*port].into();
         !nodes.iter().any(|it| group.rules_at(*it).any(|rule| rule.opens(&port)))
     });
+    let Some(admitted) = kept else {
+        let unshown = served.filter(|_| {
+            nodes.is_empty() || (service.claim.admitted.is_some() && !ports.is_empty())
+        });
+        let admitted = unshown.cloned().map_or(Admitted::Forgotten, Admitted::Sources);
+        return OnNodes { loses_last_node, admitted };
+    };
     // Where drift is left, the claim keeps the sources only from one Node's end to the next one's entries.
     let is_between_nodes =
         loses_last_node || (service.claim.admitted.is_some() && !ports.is_empty());
@@ -99,7 +109,6 @@ fn admitted<'a>(
     };
     let shown = ports.iter().copied().filter(|_| !rules.is_empty()).map(at_port);
     let shown = shown.reduce(|all, it| all.narrowed_by(&it));
-    let recorded = service.claim.admitted.clone();
-    let recorded = recorded.filter(|(digest, _)| *digest == service.service().present.digest);
-    Some(shown.or(recorded.map(|(_, it)| it))?.narrowed_by(&service.limit(deciders.input)))
+    let recorded = || service.claim.admitted.as_ref().map(|(_, it)| it.clone());
+    Some(shown.or_else(recorded)?.narrowed_by(&service.limit(deciders.input)))
 }
