@@ -35,6 +35,7 @@ pub struct Memory {
     pub(crate) brake: Brake,
     pub(crate) unwatched: BTreeSet<ResourceId>,
     pub(crate) never_confirmed: BTreeSet<ResourceId>,
+    pub(crate) inherited: BTreeSet<ServiceId>,
     /// The Services whose changes were in a resource's writes since the last one that succeeded.
     pub(crate) failed_changes: BTreeMap<ResourceId, BTreeSet<ServiceId>>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
@@ -64,6 +65,7 @@ impl Memory {
     /// A Service that was edited or deleted starts afresh.
     pub fn forget(&mut self, service: &ServiceId) {
         self.quarantine.forget(service);
+        self.inherited.remove(service);
         self.lost_addresses.retain(|(id, _)| id != service);
     }
 
@@ -74,6 +76,7 @@ impl Memory {
         self.settled.clone_from(&lessons.settled);
         self.unwatched.clone_from(&lessons.unwatched);
         self.never_confirmed.clone_from(&lessons.never_confirmed);
+        self.inherited.clone_from(&lessons.inherited);
         self.members.clone_from(&lessons.members);
         self.strays = since(&self.strays, lessons.strays.iter(), now);
         let expired = self.strays.iter().filter(|(_, since)| now - **since >= STRAY_GRACE);

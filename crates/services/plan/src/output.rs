@@ -46,6 +46,8 @@ pub struct Lessons {
     pub unwatched: BTreeSet<ResourceId>,
     /// The load balancers and the security group, if they have been busy, Failed or unread ever since this process started.
     pub never_confirmed: BTreeSet<ResourceId>,
+    /// The Services whose change was under way when this process started, and whose rules it has not had to write.
+    pub inherited: BTreeSet<ServiceId>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
     pub has_tags: BTreeMap<ResourceId, bool>,
     /// The resources that lacked the users' tags, and are gone.

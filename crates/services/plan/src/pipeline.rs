@@ -101,7 +101,13 @@ fn run_stages(
         ..Plan::default()
     };
     let shared = network.balancers.iter().map(|it| it.id()).chain(&config.security_group);
+    let inherited = services.iter().filter(|it| {
+        (memory.is_restored || memory.inherited.contains(it.id()))
+            && it.claim.is_changing
+            && it.target().is_none_or(|it| it.is_built)
+    });
     let mut lessons = Lessons {
+        inherited: inherited.map(|it| it.id().clone()).collect(),
         never_confirmed: shared.filter(|it| input.was_never_confirmed(it)).cloned().collect(),
         nodes: pools.addresses.recorded.clone(),
         drained: pools.drains.recorded.clone(),

@@ -13,8 +13,8 @@ use crate::names;
 use crate::observe::{ObservedFrontend, admits_more_than, floats};
 use crate::parse::{Applied, Port};
 
-/// A resource that this process has never seen confirmed does not show whether its rules took traffic.
-/// Another program may have finished them, so they go only if Azure refuses them this often.
+/// Another program may have finished a change that this process found under way, and its rules may be taking
+/// traffic. So they go only if Azure refuses them this often.
 const REFUSALS_OF_FOUND_RULES: u32 = 3;
 
 /// Leaving a refused change out of the next write is not enough if a failed write has left it in
@@ -45,12 +45,17 @@ pub fn must_go_back<'a>(
 pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     let refusals = |at| input.memory.quarantine.strike(it.id(), at).map_or(0, |it| it.count);
     let shared = it.parts.iter().map(|it| it.balancer.id()).chain(&input.config.security_group);
-    let found = shared.filter(|at| input.was_never_confirmed(at));
-    let fewest_refusals = found.filter(|at| input.admit(it.id(), at).is_err()).map(refusals).min();
-    standing_record(it).filter(|was| match fewest_refusals {
-        Some(count) => count >= REFUSALS_OF_FOUND_RULES,
-        None => it.is_status_behind() || has_only_its_rules(it, was),
-    })
+    let refusing = shared.filter(|at| input.admit(it.id(), at).is_err());
+    let is_found = |at: &&_| input.was_never_confirmed(at);
+    let mut doubted =
+        refusing.clone().filter(|at| is_found(at) || input.memory.inherited.contains(it.id()));
+    let is_sure = doubted.all(|at| refusals(at) >= REFUSALS_OF_FOUND_RULES);
+    let may_be_left = |was| {
+        refusing.clone().any(|at| is_found(&at))
+            || it.is_status_behind()
+            || has_only_its_rules(it, was)
+    };
+    standing_record(it).filter(|was| is_sure && may_be_left(was))
 }
 
 /// The settings to go back to from refused ones. Unless a change of ours has come after them, going back is

@@ -241,16 +241,29 @@ impl<'a> Assigner<'_, 'a> {
             (None, Err(waiting @ Blocked::Wait(_))) => (waiting, None),
             (None, Err(refused)) => (refused, fallback::after_refusal(self.input, it)),
         };
-        let fallback =
-            applied.and_then(|it_was| self.resolve(it, &it_was.revision, Some(it_was)).ok());
+        let fallback = applied.and_then(|applied| self.go_back(it, applied));
         (fallback.map_or(Intent::Keep, Intent::Serve), Some(blocked))
+    }
+
+    /// If its address cannot return to the load balancer that it had, its settings do so where it is.
+    fn go_back(&mut self, it: &'a ObservedService<'a>, applied: &'a Applied) -> Option<Target<'a>> {
+        let group = &self.input.config.load_balancer_group;
+        let recorded = group.resource(Kind::LOAD_BALANCER, &applied.balancer);
+        let is_alike = |id: &&ResourceId| {
+            **id != recorded && names::is_internal(id) == names::is_internal(&recorded)
+        };
+        let present = it.rules().map(|(_, frontend)| frontend.balancer).find(is_alike);
+        match self.resolve(it, &applied.revision, Some(&recorded)) {
+            Err(Blocked::Refuse(_)) => self.resolve(it, &applied.revision, Some(present?)).ok(),
+            resolved => resolved.ok(),
+        }
     }
 
     fn resolve(
         &mut self,
         it: &'a ObservedService<'a>,
         revision: &'a Revision,
-        applied: Option<&Applied>,
+        placed_on: Option<&ResourceId>,
     ) -> Step<Target<'a>> {
         let (input, desired) = (self.input, &*revision.desired);
         self.read_public_ips(it, desired)?;
@@ -264,10 +277,8 @@ impl<'a> Assigner<'_, 'a> {
             ips.push(public_ip::choose(input, self.view, it, desired, *family, source)?);
         }
         let pinned_on = self.taken.pinned_on(it, desired);
-        let balancer = match applied {
-            Some(applied) => pinned_on.unwrap_or_else(|| {
-                input.config.load_balancer_group.resource(Kind::LOAD_BALANCER, &applied.balancer)
-            }),
+        let balancer = match placed_on {
+            Some(balancer) => pinned_on.unwrap_or_else(|| balancer.clone()),
             None => self.placement.choose(self.view, it, desired, pinned_on.as_ref())?,
         };
         placement::check_sku(input, self.view, &balancer)?;

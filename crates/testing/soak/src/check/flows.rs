@@ -219,10 +219,18 @@ impl Checker {
                 }
                 return Some(format!("the pool behind {destination} is empty"));
             }
-            let is_misplaced =
-                ask.balancer.is_some_and(|it| !frontend.balancer.starts_with(BALANCERS[it].0))
-                    || ask.pinned_address().is_some_and(|it| it != destination)
-                    || ask.is_internal() == frontend.is_public;
+            // The way back of a refused Service may be barred, since a load balancer's last frontend must stay.
+            let cannot_return = || {
+                record.latest.is_bad
+                    && self
+                        .parts()
+                        .iter()
+                        .any(|it| it.is_needed_by_others && it.address == Some(destination))
+            };
+            let is_misplaced = ask.balancer.is_some_and(|it| {
+                !frontend.balancer.starts_with(BALANCERS[it].0) && !cannot_return()
+            }) || ask.pinned_address().is_some_and(|it| it != destination)
+                || ask.is_internal() == frontend.is_public;
             if is_misplaced
                 || (rule.floats, rule.backend_port) != (ask.floats, ask.backend_port(record.number))
             {

@@ -10,6 +10,7 @@ use reconcile::Family;
 use super::deciders::{Deciders, Say};
 use super::grants::Grants;
 use crate::advance::Keeps;
+use crate::assign::Target;
 use crate::observe::{ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Service};
 use crate::pools::Standing;
@@ -90,7 +91,9 @@ impl<'a> Keeping<'_, 'a> {
         }
         // A stale claim may not know its denial, and a rule that is going loses nothing by a neighbour's.
         let may_keep = |it: &usize| {
-            !rule.denies_all() || services[*it].claim.denies || roles[*it].keeps == Keeps::Denials
+            let mut staying = services[*it].target().into_iter().flat_map(Target::held_addresses);
+            let is_going = roles[*it].keeps == Keeps::Denials && staying.all(|it| it != address);
+            !rule.denies_all() || services[*it].claim.denies || is_going
         };
         let (mut by_keeper, is_guard) = (BTreeMap::<_, Ports>::new(), rule.is_guard());
         for port in ports {

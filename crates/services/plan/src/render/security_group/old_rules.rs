@@ -22,7 +22,7 @@ pub fn guard<'a>(deciders: &Deciders<'a>, grants: &mut Grants<'_, 'a>, position:
     if is_frozen || keeps != Keeps::Everything || service.is_leaving {
         return;
     }
-    for ((at, is_private), ports) in to_guard(deciders, assignment) {
+    for ((at, may_be_open), ports) in to_guard(deciders, assignment) {
         let (addresses, is_on_nodes) = match at {
             Destination::Nodes => (deciders.nodes_behind(assignment), true),
             Destination::Frontend(address) => (vec![address], false),
@@ -31,7 +31,7 @@ pub fn guard<'a>(deciders: &Deciders<'a>, grants: &mut Grants<'_, 'a>, position:
             // The default rules admitted its sources so far, and the denial must not shut them out.
             // Entries also go with a pool's last Node, so its last applied settings must agree.
             let applied = service.applied.as_ref().filter(|_| is_on_nodes);
-            let was_open_by_default = is_private
+            let was_open_by_default = may_be_open
                 && !service.reported.is_empty()
                 && !deciders.has_entry(at, &ports)
                 && applied.is_none_or(|it| !it.revision.desired.access.denies_others);
@@ -48,7 +48,8 @@ pub fn guard<'a>(deciders: &Deciders<'a>, grants: &mut Grants<'_, 'a>, position:
     }
 }
 
-/// The ports that its rules lead to where it denies, by destination and by whether their frontend is private.
+/// The ports that its rules lead to where it denies, by destination and by whether the default rules
+/// may have admitted clients there.
 fn to_guard<'a>(
     deciders: &Deciders<'a>,
     service: &Assignment<'a>,
@@ -65,9 +66,10 @@ fn to_guard<'a>(
         let at = destination(rule, frontend)
             .filter(|_| service.denies_on(frontend.balancer, has_empty_pool));
         if let Some(at) = at.filter(may_list) {
-            all.entry((at, frontend.ip().is_none()))
-                .or_default()
-                .extend(service.observed.backend_ports(rule));
+            // An empty pool has no entries, whatever its Services admit.
+            let may_be_open =
+                frontend.ip().is_none() && (!has_empty_pool || service.service().applied.is_some());
+            all.entry((at, may_be_open)).or_default().extend(service.observed.backend_ports(rule));
         }
     }
     all
