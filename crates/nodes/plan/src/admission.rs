@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use reconcile::backoff;
 
 use crate::cluster::Cluster;
+use crate::plan::Plan;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -49,14 +50,18 @@ impl Streak {
 }
 
 impl Admission {
-    /// `makes_room` is `None` for a plan without a write.
-    pub(crate) fn learn(&mut self, cluster: &Cluster, makes_room: Option<bool>) {
+    pub(crate) fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.refused.retain(|name, _| cluster.hosts.values().any(|host| host.name == *name));
-        if !self.failed.is_empty() {
+        // A write that seemed to fail may have landed.
+        if plan.is_table_confirmed {
+            self.failed.clear();
+        } else if !self.failed.is_empty() {
             let names: BTreeSet<_> = cluster.hosts.values().map(|host| &host.name).collect();
             self.failed.retain(|name| names.contains(name));
         }
-        self.makes_room = makes_room.unwrap_or(self.makes_room);
+        if plan.write.is_some() {
+            self.makes_room = plan.makes_room;
+        }
     }
 
     pub fn accepted(&mut self, nodes: &[String]) {

@@ -35,7 +35,7 @@ impl Memory {
     /// Call this with every plan, before any of its edits is sent.
     pub fn learn(&mut self, cluster: &Cluster, plan: &Plan) {
         self.allocations.learn(cluster, plan);
-        self.admission.learn(cluster, plan.write.is_some().then_some(plan.makes_room));
+        self.admission.learn(cluster, plan);
         for (uid, has_routes) in &plan.has_routes {
             match cluster.hosts.get(uid).filter(|_| *has_routes) {
                 Some(host) => self.routed.insert(uid.clone(), host.clone()),

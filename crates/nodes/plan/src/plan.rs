@@ -25,6 +25,8 @@ pub struct Plan {
     pub(crate) has_routes: BTreeMap<String, bool>,
     /// Whether `write` drops the route of a Node that is gone.
     pub(crate) makes_room: bool,
+    /// The route table is at rest and has not failed, so Azure has taken all that it shows.
+    pub(crate) is_table_confirmed: bool,
     /// The Nodes that have newly come to agree with ARM.
     pub(crate) agreed_addresses: Vec<(String, Vec<Address>)>,
     /// Where the search for free ranges stopped.

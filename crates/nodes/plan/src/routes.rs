@@ -63,6 +63,7 @@ pub(crate) fn plan<'a>(round: &mut Round<'a>, cluster_ranges: &'a [IpNet], plan:
     let orphaned = OrphanedRoutes { is_at_rest, ..orphans::judge(round, &table.orphans()) };
 
     let is_confirmed = is_at_rest && state == State::Succeeded;
+    plan.is_table_confirmed = is_confirmed;
     let mut waiting = Vec::new();
     for (host, hops) in hosts {
         let hops = hops.and_then(|it| it.map_or_else(|| round.no_machine(host), Ok));
