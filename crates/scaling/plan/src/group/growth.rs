@@ -98,20 +98,11 @@ impl Group {
         Ok(Some(indexes))
     }
 
-    /// Whether the last reading shows the capacity or the machines that the order asked for.
+    /// Whether a reading has shown the capacity or the machines that the order asked for.
     pub fn is_met(&self, id: OrderId) -> bool {
         // A write that raises nothing leaves no trace, and can safely be sent again.
         let order = self.orders.get(&id).filter(|order| order.reused < order.delta);
-        let Some(order @ Order { goal: Some(Goal::Capacity { wanted, is_shown }), .. }) = order
-        else {
-            return false;
-        };
-        // The capacity may lag behind the list, and the next attempt would then count these machines as its base.
-        let is_listed = || {
-            self.count(|_, it| it.state != State::Deleting) >= *wanted
-                && self.count(|id, _| !order.elders.contains(id)) >= order.delta
-        };
-        *is_shown || (self.has_floor() && is_listed())
+        order.is_some_and(|it| matches!(it.goal, Some(Goal::Capacity { is_shown: true, .. })))
     }
 
     /// The write is over. The next reading closes the order, and shows what is missing as failed.
@@ -164,9 +155,14 @@ impl Group {
 
     pub(super) fn settle_orders(&mut self) {
         let shown = self.set.as_ref().and_then(|set| set.capacity);
+        let has_floor = self.has_floor();
         for order in self.orders.values_mut() {
             if let Some(Goal::Capacity { wanted, is_shown }) = &mut order.goal {
-                *is_shown |= shown >= Some(*wanted);
+                // The capacity may lag behind the list, or a deletion may have lowered it since.
+                let newcomers = self.members.keys().filter(|it| !order.elders.contains(it)).count();
+                let is_listed = newcomers >= order.delta as usize
+                    && newcomers + order.elders.len() >= *wanted as usize;
+                *is_shown |= shown >= Some(*wanted) || (has_floor && is_listed);
             }
         }
         let read = self.members_read.unwrap_or_default().min(self.set_read);
