@@ -123,6 +123,12 @@ pub fn claim_entries<'a>(
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();
     let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);
     it.claim.has_entries |= has_entries || versions.any(|desired| desired.access.needs_rules());
+    // A former public IP may turn up in a later list, and whatever settings gave it one also gave it entries.
+    let was_public = || {
+        it.service.asked().is_internal
+            && input.network.ips.tagged_with(&it.service.key).next().is_some()
+    };
+    it.claim.has_entries |= input.network.shows_entries().is_err() && was_public();
     it.claim.denies |= denies;
 }
 

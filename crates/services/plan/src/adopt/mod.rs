@@ -8,6 +8,8 @@ mod clues;
 mod format_1;
 mod service;
 
+use std::net::IpAddr;
+
 use azure::model::State;
 use azure::{Kind, ResourceId, Scope};
 use foldhash::{HashMap, HashSet};
@@ -19,8 +21,8 @@ use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::observe::{ip_scope, node_port, single_frontend_port};
-use crate::parse::Service;
+use crate::observe::{ObservedIp, ip_scope, node_port, single_frontend_port};
+use crate::parse::{Access, Service};
 
 /// The `present` Services and the `absent` ones, oldest first.
 pub fn adopt<'a>(
@@ -55,14 +57,13 @@ pub fn adopt<'a>(
         let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
         // Our writes come after their claim, so what it lacks is the work of whoever led since.
         let is_current =
-            stored.is_some_and(|claim| !input.memory.is_restored || has_all_rules(claim, &it));
+            stored.is_some_and(|claim| !input.memory.is_restored || has_all_parts(claim, &it));
         match stored {
             Some(claim) => {
                 it.claim = Claim::clone(claim);
                 it.claim.moved_from.take_if(|_| !is_current);
-                let may_have_missed_edits = input.memory.is_restored && !is_absent;
-                it.claim.admitted.take_if(|(digest, _)| {
-                    may_have_missed_edits && *digest != service.present.digest
+                it.claim.admitted.take_if(|it| {
+                    input.memory.is_restored && !is_absent && may_be_outdated(it, service)
                 });
                 claim_shown(input, service, &it.parts, &mut it.claim);
             }
@@ -91,12 +92,17 @@ fn is_stale(claim: &Claim, service: &Service) -> bool {
         && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
 }
 
-fn has_all_rules(claim: &Claim, service: &ObservedService<'_>) -> bool {
-    service.rules().all(|(rule, frontend)| {
-        claim.resources.contains(frontend.balancer)
-            && single_frontend_port(rule).is_none_or(|it| claim.ports.contains(&it))
-            && node_port(rule).is_none_or(|it| claim.node_ports.contains(&it))
-    })
+/// Whether an edit that the claim has missed may have narrowed whom it says that the Service admits.
+fn may_be_outdated((digest, admitted): &(String, Access), service: &Service) -> bool {
+    *digest != service.present.digest && *admitted != service.asked().access
+}
+
+fn has_all_parts(claim: &Claim, service: &ObservedService<'_>) -> bool {
+    service.parts.iter().all(|it| claim.resources.contains(it.balancer.id()))
+        && service.rules().all(|(rule, _)| {
+            single_frontend_port(rule).is_none_or(|it| claim.ports.contains(&it))
+                && node_port(rule).is_none_or(|it| claim.node_ports.contains(&it))
+        })
 }
 
 fn are_rules_known<'a>(
@@ -134,10 +140,23 @@ fn drop_lapsed_addresses<'a>(
     let network = input.network;
     let is_held =
         |address| network.holds(address) || it.frontends().any(|it| it.address == Some(address));
+    // Azure may have given the address to another Service's public IP, whose entries are then that Service's.
+    let is_anothers = |address: IpAddr| {
+        let is_theirs =
+            |ip: &ObservedIp<'_>| ip.is_managed() && !ip.services.contains(&it.claim.key);
+        let mut ips = network.ips.at(address).peekable();
+        ips.peek().is_some()
+            && ips.all(is_theirs)
+            && it.rules().all(|(_, at)| at.address != Some(address))
+            && it.frontends().all(|at| at.address != Some(address))
+    };
+    let passed_on: Vec<_> =
+        it.claim.addresses.iter().copied().filter(|it| is_anothers(*it)).collect();
     let lapsed: Vec<_> = it.claim.addresses.iter().copied().filter(|it| !is_held(*it)).collect();
     // Its public IP in another resource group may be what holds the address.
     let elsewhere = it.claim.resources_of(Kind::PUBLIC_IP).filter(|_| !lapsed.is_empty());
     elsewhere.map(|ip| view.read_unless_denied(&ip_scope(ip))).fold(Ok(()), Step::and)?;
+    it.claim.addresses.retain(|address| !passed_on.contains(address));
     let mut confirmed = Ok(());
     for address in lapsed {
         let may_be_listed = match &network.security_group {

@@ -121,6 +121,11 @@ fn describes(input: Input<'_>, applied: &Applied, it: &ObservedService<'_>) -> b
             })
         })
     };
+    let has_moved = |at: &ObservedFrontend<'_>| {
+        at.address.is_some_and(|it| applied.addresses.contains(&it))
+            && applied.balancer != at.balancer.name()
+    };
     has_only_its_rules(it, applied)
+        && !it.frontends().any(has_moved)
         && !reported_rules(it, applied).any(|(rule, at)| admits_newer_sources(rule, at))
 }

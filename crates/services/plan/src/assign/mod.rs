@@ -252,7 +252,7 @@ impl<'a> Assigner<'_, 'a> {
         let is_alike = |id: &&ResourceId| {
             **id != recorded && names::is_internal(id) == names::is_internal(&recorded)
         };
-        let present = it.rules().map(|(_, frontend)| frontend.balancer).find(is_alike);
+        let present = it.parts.iter().map(|parts| parts.balancer.id()).find(is_alike);
         match self.resolve(it, &applied.revision, Some(&recorded)) {
             Err(Blocked::Refuse(_)) => self.resolve(it, &applied.revision, Some(present?)).ok(),
             resolved => resolved.ok(),
