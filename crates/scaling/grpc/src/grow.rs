@@ -33,8 +33,17 @@ impl Shared {
     pub async fn grow(self: Arc<Self>, handle: Arc<Handle>, order: OrderId, mut verdict: Verdict) {
         let (mut attempts, mut is_retry) = (Attempts::default(), false);
         let asked = Instant::now();
+        let mut deletion = None;
         let operation = loop {
-            match self.send_order(&handle, order, asked, is_retry).await {
+            if deletion.is_none() {
+                deletion =
+                    timeout_at(asked + LONGEST_DELETION_WAIT, handle.deletion.lock()).await.ok();
+            }
+            let sent = self.send_order(&handle, order, asked, is_retry).await;
+            // A deletion would lower the capacity, and so hide whether a write without a reply has landed.
+            let is_in_doubt = sent.is_err() && handle.group().is_in_doubt(order);
+            deletion.take_if(|_| !is_in_doubt || asked.elapsed() > LONGEST_DELETION_WAIT);
+            match sent {
                 Ok(operation) => break operation,
                 Err(error) if attempts.pause_after(&error).await => is_retry = true,
                 Err(error) => return abandon(&handle, order, error, verdict),
@@ -89,7 +98,6 @@ impl Shared {
         asked: Instant,
         is_retry: bool,
     ) -> Result<Option<Operation>> {
-        let _deletion = timeout_at(asked + LONGEST_DELETION_WAIT, handle.deletion.lock()).await;
         let _turn = handle.turn.lock().await;
         self.read_afresh(handle).await?;
         if handle.is_pool {

@@ -105,6 +105,11 @@ impl Group {
         order.is_some_and(|it| matches!(it.goal, Some(Goal::Capacity { is_shown: true, .. })))
     }
 
+    /// Whether a capacity was written for the order, and no reading has shown it.
+    pub fn is_in_doubt(&self, id: OrderId) -> bool {
+        self.orders.get(&id).and_then(Order::unshown_capacity).is_some()
+    }
+
     /// The write is over. The next reading closes the order, and shows what is missing as failed.
     pub fn end_order(&mut self, id: OrderId, now: Ticket, failure: Option<Failure>) {
         if let Some(order) = self.orders.get_mut(&id) {
