@@ -42,7 +42,7 @@ pub fn absent_services(input: Input<'_>, parts: &PartsByService<'_>) -> Vec<Serv
         let mut rules = parts.get(&id).into_iter().flatten().flat_map(|parts| &parts.rules);
         let is_leaving = is_expired
             || rules.any(|(rule, at)| has_successor(input, recorded, rule, at))
-            || claim.is_some_and(|it| is_half_succeeded(input, it));
+            || claim.is_some_and(|it| has_namesake_at_its_address(input, it));
         let key = key.cloned().unwrap_or_else(|| id.as_str().into());
         Service::absent(id, key, is_leaving, input.config)
     };
@@ -69,9 +69,9 @@ fn has_successor(
     })
 }
 
-/// Whether a removal for a successor is under way. It goes on after the rules that showed the need for it.
-fn is_half_succeeded(input: Input<'_>, claim: &Claim) -> bool {
-    let namesakes = sound_services(input).filter(|it| claim.is_changing && it.key == claim.key);
+/// Whether the ledger shows a successor. Unlike the rules, it does so to the end of the removal.
+fn has_namesake_at_its_address(input: Input<'_>, claim: &Claim) -> bool {
+    let namesakes = sound_services(input).filter(|it| it.key == claim.key);
     let mut sources = namesakes.flat_map(|it| it.asked().addresses.values());
     sources.any(|it| input.pinned_address(it).is_some_and(|it| claim.addresses.contains(&it)))
 }

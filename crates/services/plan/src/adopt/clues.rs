@@ -111,24 +111,24 @@ pub fn claim_entries<'a>(
             denies |= may_have_denied && denied.contains(&address);
             continue;
         };
+        // Later on, a denial that no claim explains is what a neighbour has left.
+        let is_new_to_us =
+            input.memory.is_restored || input.memory.never_confirmed.contains(group.id());
         let rules = group.rules_at(address).filter(|rule| rule.is_ours);
         let is_shared =
             input.network.frontend_at(address).is_some_and(|at| at.user_besides(it.id()).is_some());
         has_entries |= rules.clone().any(|rule| !is_shared || rule.concerns(&it.claim.ports));
         denies |= rules.clone().any(|rule| match rule.ports() {
             Some(_) => rule.denies() && rule.concerns(&it.claim.ports),
-            None => rule.denies_all() && (may_have_denied || !denied.contains(&address)),
+            None => {
+                rule.denies_all()
+                    && (may_have_denied || (is_new_to_us && !denied.contains(&address)))
+            }
         });
     }
     let has_any = !it.parts.is_empty() || it.claim.all_addresses().next().is_some();
     let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);
     it.claim.has_entries |= has_entries || versions.any(|desired| desired.access.needs_rules());
-    // A former public IP may turn up in a later list, and whatever settings gave it one also gave it entries.
-    let was_public = || {
-        it.service.asked().is_internal
-            && input.network.ips.tagged_with(&it.service.key).next().is_some()
-    };
-    it.claim.has_entries |= input.network.shows_entries().is_err() && was_public();
     it.claim.denies |= denies;
 }
 

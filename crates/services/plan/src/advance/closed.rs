@@ -2,27 +2,22 @@
 
 use std::net::IpAddr;
 
-use crate::assign::Assignment;
 use crate::input::Input;
+use crate::ledger::Claim;
 use crate::observe::ObservedFrontend;
 
 /// Whether the frontend can go without leaving an entry on an address that is no longer ours.
-pub fn is_closed(
-    input: Input<'_>,
-    service: &Assignment<'_>,
-    frontend: &ObservedFrontend<'_>,
-) -> bool {
+pub fn is_closed(input: Input<'_>, claim: &Claim, frontend: &ObservedFrontend<'_>) -> bool {
     let is_unread = frontend.ip().is_some_and(|ip| input.network.ips.get(ip).is_none());
     frontend.ip_holds_address
-        || (!is_unread && frontend.address.is_none_or(|it| is_unlisted(input, service, it)))
+        || (!is_unread && frontend.address.is_none_or(|it| is_unlisted(input, claim, it)))
 }
 
 /// Whether Azure has confirmed that no security rule of ours names the address.
-pub fn is_unlisted(input: Input<'_>, service: &Assignment<'_>, address: IpAddr) -> bool {
+pub fn is_unlisted(input: Input<'_>, claim: &Claim, address: IpAddr) -> bool {
     let is_listed = input.network.group().is_some_and(|group| group.lists(address));
-    // A group that has failed or is forbidden may stay so, and holds up only the addresses that may be in it.
-    // A Service that is leaving waits for a read of the group in any case.
-    let awaits_read = service.service().is_leaving && input.network.security_group.is_err();
-    let may_be_listed = service.claim.has_entries || awaits_read || input.hides_entries_for_now();
+    // A group that has failed may stay so, and holds up only the addresses that may be in it.
+    let may_be_listed =
+        claim.has_entries || input.network.security_group.is_err() || input.hides_entries_for_now();
     !is_listed && (input.network.shows_entries().is_ok() || !may_be_listed)
 }

@@ -95,7 +95,13 @@ fn progress<'a>(
         blocked: None,
     };
     match &service.intent {
-        Intent::Keep | Intent::Pause => return it,
+        Intent::Keep | Intent::Pause => {
+            let left =
+                observed.frontends().filter(|it| it.address.is_some_and(|at| service.has_left(at)));
+            let closed = left.filter(|it| is_closed(input, &service.claim, it));
+            it.former.extend(closed.map(|it| (it, Phase::Released)));
+            return it;
+        }
         Intent::Withdraw => {}
         Intent::Remove => {
             it.is_retiring = true;
@@ -131,7 +137,7 @@ fn progress<'a>(
             () if !it.is_retiring && !service.is_withdrawn_from(input, frontend.balancer) => {
                 Phase::Serving
             }
-            () if is_closed(input, service, frontend) => Phase::Released,
+            () if is_closed(input, &service.claim, frontend) => Phase::Released,
             () => Phase::Closing,
         };
         it.former.push((frontend, phase));
@@ -223,7 +229,12 @@ impl<'a> Progress<'a> {
         let fill = fill(service, target, pools);
         // Nothing may be able to join the new pool before the old load balancer has let go of the machines.
         let has_arrived = is_open && matches!(fill, Ok(Fill::Confirmed | Fill::Empty));
-        self.is_retiring = is_held && (has_arrived || !has_rules_elsewhere);
+        // The address that is to move must be seen closed first, so its rules stay until that can be seen.
+        let is_moving =
+            target.frontends().any(|it| it.moving_from.is_some() && it.moving_ip.is_none());
+        let unread = input.network.security_group.as_ref().err().filter(|_| is_moving);
+        self.is_retiring = is_held && unread.is_none() && (has_arrived || !has_rules_elsewhere);
+        self.block_on(unread.cloned().map_or(Ok(()), Err));
         self.keeps = match (has_rules_elsewhere, self.is_retiring) {
             (false, true) => Keeps::Nothing,
             (true, true) => Keeps::Denials,

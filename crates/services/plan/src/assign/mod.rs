@@ -91,18 +91,21 @@ impl<'a> Assignment<'a> {
 
     /// Whether it has claimed the address, and may have more use for it than to remove its own entries there.
     pub fn may_use(&self, input: Input<'_>, address: IpAddr) -> bool {
-        let (observed, reported) = (self.observed, &self.service().reported);
         // A stale claim may have an address that Azure has since given to another Service's IP.
         let mut ips = input.network.ips.at(address);
         let is_anothers =
             |ip: &ObservedIp<'_>| ip.is_managed() && !ip.services.contains(&self.claim.key);
-        // A shared frontend keeps the name of its first Service. If that is refused, only Azure shows that it has left.
-        let has_left = self.is_refused_without_settings()
+        self.claim.addresses.contains(&address)
+            && !(self.observed.is_absent || self.has_left(address) || ips.any(is_anothers))
+    }
+
+    /// Whether it is refused without settings to go by, and both its status and its rules show that it has moved away.
+    pub fn has_left(&self, address: IpAddr) -> bool {
+        let (observed, reported) = (self.observed, &self.service().reported);
+        self.is_refused_without_settings()
             && observed.rules_known.is_ok()
             && !(reported.is_empty() || reported.contains(&address))
-            && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address));
-        self.claim.addresses.contains(&address)
-            && !(observed.is_absent || has_left || ips.any(is_anothers))
+            && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address))
     }
 
     /// The pools that were made for it alone and that Azure shows, each with its load balancer.

@@ -54,6 +54,8 @@ pub fn render<'a>(
                 part.retire(service, id, here, progress);
             } else if service.is_refused_without_settings() {
                 part.narrow(service, id);
+                let former = progress.former.iter().map(|(frontend, _)| *frontend);
+                part.released_frontends.extend(former.filter(|it| it.balancer == id));
             }
             if progress.is_retiring || part.rules.is_some() {
                 part.release_pools(service, id, here);
@@ -101,7 +103,7 @@ impl<'a> BalancerPart<'a> {
             // The address that loses this name stays on a frontend until it is closed.
             // This very plan may give it entries, to deny others at its old rules.
             let may_be_listed = |old: &ObservedFrontend<'_>| {
-                !is_closed(input, service, old)
+                !is_closed(input, &service.claim, old)
                     || (!old.ip_holds_address
                         && old.has_rule_of(service.id())
                         && service.denies_on(old.balancer, false))

@@ -39,16 +39,16 @@ pub fn render<'a>(
                 // Removing an orphan must not cost a living Service the address that it asks for.
                 && !(service.observed.is_absent && input.is_pinned(ip))
         };
-        let may_let_go = progress.is_retiring && service.observed.rules_known.is_ok();
-        for ip in input
-            .network
-            .ips
-            .tagged_with(&service.service().key)
-            .filter(|_| may_let_go)
-            .filter(is_done)
+        let may_let_go = |ip: &&ObservedIp<'_>| match progress.is_retiring {
+            true => service.observed.rules_known.is_ok(),
+            false => ip.address.is_some_and(|it| service.has_left(it)) && !input.is_pinned(ip),
+        };
+        for ip in
+            input.network.ips.tagged_with(&service.service().key).filter(may_let_go).filter(is_done)
         {
             let rendered = all.entry(ip.id()).or_default();
-            let is_closed = ip.address.is_none_or(|address| is_unlisted(input, service, address));
+            let is_closed =
+                ip.address.is_none_or(|address| is_unlisted(input, &service.claim, address));
             rendered.is_closed = is_closed && (rendered.is_closed || rendered.leavers.is_empty());
             rendered.leavers.push(position);
         }
