@@ -62,6 +62,9 @@ pub struct Claim {
     /// It may have entries in the security group, and deny entries among them.
     pub has_entries: bool,
     pub denies: bool,
+    /// Those may be on its addresses, and not just on the Nodes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub denies_addresses: bool,
     /// Azure has not confirmed its latest settings, so a difference is no drift.
     pub is_changing: bool,
     /// The digest of the settings that Azure last confirmed, even if its status does not show that yet.

@@ -130,6 +130,7 @@ pub fn claim_entries<'a>(
     let mut versions = it.service.versions().filter(|_| has_any && !it.is_absent);
     it.claim.has_entries |= has_entries || versions.any(|desired| desired.access.needs_rules());
     it.claim.denies |= denies;
+    it.claim.denies_addresses |= denies;
 }
 
 /// Adds the entries that the security group may be hiding. Services share addresses, so one Service's

@@ -31,6 +31,6 @@ pub fn migrate(input: Input<'_>, service: &Service, claim: &mut Claim) {
     // If the status has an address that the list lacks, upstream has moved the Service since.
     if !guarded.is_empty() && service.reported.iter().all(|it| guarded.contains(it)) {
         claim.addresses.extend(&guarded - &claim.additional_addresses);
-        (claim.denies, claim.has_entries) = (true, true);
+        (claim.denies, claim.denies_addresses, claim.has_entries) = (true, true, true);
     }
 }

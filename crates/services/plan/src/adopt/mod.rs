@@ -36,8 +36,12 @@ pub fn adopt<'a>(
     for (resource, effect) in &input.observed.pending {
         effect.services.iter().for_each(|id| pending.entry(id).or_default().push(resource));
     }
-    let denying =
-        input.memory.ledger.services.values().filter(|it| it.denies && !it.ports.is_empty());
+    let denying = input
+        .memory
+        .ledger
+        .services
+        .values()
+        .filter(|it| it.denies_addresses && !it.ports.is_empty());
     let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
     let present = present.map(|service| (service, false));
     let mut services: Vec<_> =

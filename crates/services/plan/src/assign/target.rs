@@ -152,6 +152,10 @@ impl<'a> Target<'a> {
         claim.additional_addresses.extend(&desired.additional_addresses);
         claim.has_entries |= desired.access.needs_rules();
         claim.denies |= desired.access.denies_others;
+        claim.denies_addresses |= desired.access.denies_others
+            && (desired.floating_ip
+                || Family::BOTH.iter().any(|it| desired.floats(*it))
+                || !desired.additional_addresses.is_empty());
         claim.resources.insert(self.balancer.clone());
         let ips = self.frontends().filter_map(|it| it.ip.as_ref()).filter(|ip| ip.is_managed());
         claim.resources.extend(ips.map(|ip| &ip.id).filter(|id| !input.is_at_home(id)).cloned());

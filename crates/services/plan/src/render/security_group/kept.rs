@@ -93,7 +93,7 @@ impl<'a> Keeping<'_, 'a> {
         let may_keep = |it: &usize| {
             let mut staying = services[*it].target().into_iter().flat_map(Target::held_addresses);
             let is_going = roles[*it].keeps == Keeps::Denials && staying.all(|it| it != address);
-            !rule.denies_all() || services[*it].claim.denies || is_going
+            !rule.denies_all() || services[*it].claim.denies_addresses || is_going
         };
         let (mut by_keeper, is_guard) = (BTreeMap::<_, Ports>::new(), rule.is_guard());
         for port in ports {

@@ -73,7 +73,7 @@ impl<'a> Ownership<'a> {
         };
         let names = |claim: &Claim| {
             if rule.denies_all() {
-                claim.denies
+                claim.denies_addresses
             } else {
                 rule.ports().is_some() && rule.concerns(&claim.ports)
             }
