@@ -75,7 +75,7 @@ pub struct Claim {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
     /// Whom its entries on the Nodes last admitted, while they cannot show it or it has no settings to go by.
-    /// The digest is that of its latest settings, so that a stale record outlives no edit.
+    /// The digest is that of its latest settings, by which a new process tells that it has missed an edit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admitted: Option<(String, Access)>,
 }

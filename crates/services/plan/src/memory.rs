@@ -116,7 +116,10 @@ impl Memory {
         };
         if matches!(effect.scope, Scope::Balancers(_) | Scope::SecurityGroup(_)) {
             let services = self.failed_changes.entry(resource.clone()).or_default();
-            services.extend(effect.services.iter().cloned());
+            // If a repair fails by itself, the cause came from a write that this process has not seen.
+            let suspects =
+                if effect.services.is_empty() { &effect.awaited_by } else { &effect.services };
+            services.extend(suspects.iter().cloned());
             services.retain(|id| cluster.services.contains_key(id));
         }
         if matches!(effect.scope, Scope::ScaleSets(_)) {

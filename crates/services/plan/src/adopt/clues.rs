@@ -81,7 +81,7 @@ pub fn claim_unfinished<'a>(
 
 fn may_have_hidden_entries(input: Input<'_>, it: &ObservedService<'_>) -> bool {
     let (network, service) = (input.network, it.service);
-    // A group that has failed or is forbidden holds up only those that may have had settings which no record shows.
+    // A group that has failed or is forbidden keeps only those from being ready that may have had settings which no record shows.
     let may_have_had_others = !it.parts.is_empty() && !service.was_served_with(&service.present);
     // Whatever settings gave it a public IP also gave it entries.
     let was_public = it.frontends().any(|it| it.ip().is_some())

@@ -96,8 +96,9 @@ fn progress<'a>(
     };
     match &service.intent {
         Intent::Keep | Intent::Pause => {
-            let left =
-                observed.frontends().filter(|it| it.address.is_some_and(|at| service.has_left(at)));
+            let left = observed
+                .frontends()
+                .filter(|it| it.address.is_some_and(|at| service.gives_up(input, at)));
             let closed = left.filter(|it| is_closed(input, &service.claim, it));
             it.former.extend(closed.map(|it| (it, Phase::Released)));
             return it;
@@ -138,7 +139,10 @@ fn progress<'a>(
                 Phase::Serving
             }
             () if is_closed(input, &service.claim, frontend) => Phase::Released,
-            () => Phase::Closing,
+            () => {
+                it.block_on(input.network.shows_entries());
+                Phase::Closing
+            }
         };
         it.former.push((frontend, phase));
     }
@@ -195,6 +199,12 @@ impl<'a> Progress<'a> {
             || ((is_held || !needs_rules) && are_in_place(input, &self.flows, |_| true));
         let may_serve = match () {
             () if target.is_built => Ok(()),
+            // An address must be seen closed before it is released, so no rule leaves one until that can be seen.
+            () if input.network.security_group.is_err()
+                && observed.rules().any(|(_, at)| !target.uses(at)) =>
+            {
+                input.network.shows_entries()
+            }
             () if !is_restricted_in_time(input, target, &self.flows) => {
                 wait("restricting its address before it takes traffic")
             }
@@ -229,12 +239,7 @@ impl<'a> Progress<'a> {
         let fill = fill(service, target, pools);
         // Nothing may be able to join the new pool before the old load balancer has let go of the machines.
         let has_arrived = is_open && matches!(fill, Ok(Fill::Confirmed | Fill::Empty));
-        // The address that is to move must be seen closed first, so its rules stay until that can be seen.
-        let is_moving =
-            target.frontends().any(|it| it.moving_from.is_some() && it.moving_ip.is_none());
-        let unread = input.network.security_group.as_ref().err().filter(|_| is_moving);
-        self.is_retiring = is_held && unread.is_none() && (has_arrived || !has_rules_elsewhere);
-        self.block_on(unread.cloned().map_or(Ok(()), Err));
+        self.is_retiring = is_held && (has_arrived || !has_rules_elsewhere);
         self.keeps = match (has_rules_elsewhere, self.is_retiring) {
             (false, true) => Keeps::Nothing,
             (true, true) => Keeps::Denials,

@@ -46,7 +46,7 @@ pub struct Assignment<'a> {
 
 pub enum Intent<'a> {
     Serve(Target<'a>),
-    /// Leave what it has, except to narrow who can reach it.
+    /// Leave what it has, except to narrow who can reach it and to release an address that it has left.
     Keep,
     /// Leave what it has, even where that admits more than it asks for. Someone wants their edit to stand.
     Pause,
@@ -100,12 +100,20 @@ impl<'a> Assignment<'a> {
     }
 
     /// Whether it is refused without settings to go by, and both its status and its rules show that it has moved away.
-    pub fn has_left(&self, address: IpAddr) -> bool {
+    fn has_left(&self, address: IpAddr) -> bool {
         let (observed, reported) = (self.observed, &self.service().reported);
         self.is_refused_without_settings()
             && observed.rules_known.is_ok()
             && !(reported.is_empty() || reported.contains(&address))
             && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address))
+    }
+
+    /// Whether it also serves at an address of its status, so that the one which it has left can go.
+    pub fn gives_up(&self, input: Input<'_>, address: IpAddr) -> bool {
+        let (service, mut rules) = (self.service(), self.observed.rules());
+        self.has_left(address)
+            && input.repairs_drift_of(service)
+            && rules.any(|(_, at)| at.address.is_some_and(|it| service.reported.contains(&it)))
     }
 
     /// The pools that were made for it alone and that Azure shows, each with its load balancer.

@@ -41,7 +41,9 @@ pub fn render<'a>(
         };
         let may_let_go = |ip: &&ObservedIp<'_>| match progress.is_retiring {
             true => service.observed.rules_known.is_ok(),
-            false => ip.address.is_some_and(|it| service.has_left(it)) && !input.is_pinned(ip),
+            false => {
+                ip.address.is_some_and(|it| service.gives_up(input, it)) && !input.is_pinned(ip)
+            }
         };
         for ip in
             input.network.ips.tagged_with(&service.service().key).filter(may_let_go).filter(is_done)

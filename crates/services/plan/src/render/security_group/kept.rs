@@ -105,7 +105,7 @@ impl<'a> Keeping<'_, 'a> {
     }
 
     fn is_needed_on_node(&self, address: IpAddr) -> bool {
-        let (Deciders { pools, ownership, .. }, rule) = (self.deciders, self.rule);
+        let (Deciders { input, pools, ownership, .. }, rule) = (self.deciders, self.rule);
         // Nobody looks after the pool of a Service that is gone or going, nor that of a rule which is still being
         // written, so any Node may be in it.
         let is_unwatched = || {
@@ -117,9 +117,11 @@ impl<'a> Keeping<'_, 'a> {
                 it.observed.is_absent || it.service().is_leaving || has_rules_coming
             })
         };
+        // Without a ledger, an allow entry is the only record of its sources.
+        let outlasts_backend = rule.is_guard() || input.memory.lacks_ledger;
+        let least = if outlasts_backend { Standing::Leaving } else { Standing::Backend };
         !rule.denies_all()
-            && (pools.addresses.is_at_least(address, Standing::Leaving)
-                || (rule.is_guard() && is_unwatched()))
+            && (pools.addresses.is_at_least(address, least) || (rule.is_guard() && is_unwatched()))
     }
 
     /// The ports of an address that the rule may be for.
