@@ -227,17 +227,19 @@ async fn a_vm_that_lost_its_tag_is_not_overwritten() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_node_of_an_earlier_vm_of_the_same_name_hides_no_failure() {
-    let rig = Rig::pool(2, OsDisks::Managed).await;
-    let last = vm_id("pool", 1);
-    rig.group_of(node(&last)).await;
-    rig.delete("pool", [node(&last)]).await.unwrap();
-    rig.run_for(90).await;
-    rig.sim.configure(|it| it.sold_out_sizes = vec![sim::cluster::SIZE.into()]);
-    rig.grow("pool", 1).await.unwrap();
-    rig.run_for(60).await;
-    let [(id, error)] = &rig.failed("pool").await[..] else { panic!("expected one") };
-    assert_eq!((id, error.class), (&node(&last).provider_id, 1));
+async fn a_name_is_used_again_only_once_its_node_is_gone_and_hides_no_failure() {
+    for (seconds, index) in [(90, 2), (400, 1)] {
+        let rig = Rig::pool(2, OsDisks::Managed).await;
+        let last = vm_id("pool", 1);
+        rig.group_of(node(&last)).await;
+        rig.delete("pool", [node(&last)]).await.unwrap();
+        rig.run_for(seconds).await;
+        rig.sim.configure(|it| it.sold_out_sizes = vec![sim::cluster::SIZE.into()]);
+        rig.grow("pool", 1).await.unwrap();
+        rig.run_for(60).await;
+        let [(id, error)] = &rig.failed("pool").await[..] else { panic!("expected one") };
+        assert_eq!((id, error.class), (&node(&vm_id("pool", index)).provider_id, 1));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -128,6 +128,28 @@ async fn nothing_is_released_while_azure_cannot_be_read() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_service_stays_at_its_address_while_the_security_group_is_forbidden() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[]));
+    rig.settle().await;
+    let public = rig.address("web");
+    let forbidden = Fault::new(Effect::reply(403, "AuthorizationFailed"));
+    rig.sim.inject(forbidden.method(Method::GET).path("/networkSecurityGroups"));
+    rig.restart().await;
+    rig.apply(service("web", &[80], &[(INTERNAL, "true")]));
+    rig.apply(service("new", &[81], &[(INTERNAL, "true")]));
+    rig.run_for(120 * SECOND).await;
+    rig.assert_refused("web", "AuthorizationFailed");
+    assert_eq!((rig.address("web"), rig.ports("web", "kubernetes")), (public.clone(), vec![80]));
+    assert!(rig.is_ready("new"), "{:#?}", rig.summary());
+
+    rig.sim.clear_faults();
+    rig.run_for(120 * SECOND).await;
+    assert!(rig.is_ready("web") && rig.address("web") != public, "{:#?}", rig.summary());
+    assert_eq!(rig.names("publicIPAddresses"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_forbidden_write_is_reported_and_tried_again_slowly() {
     let mut rig = Rig::new().await;
     rig.sim.inject(put(Effect::reply(403, "AuthorizationFailed"), "/loadBalancers/"));
