@@ -35,8 +35,8 @@ pub struct Plan {
     pub(crate) orphaned: Option<(OrphanedRoutes, Instant)>,
     /// Whether the route table has the users' tags.
     pub(crate) has_tags: BTreeMap<azure::ResourceId, bool>,
-    /// The route table has yet to be read, so any range may still have a route.
-    pub(crate) awaits_table: bool,
+    /// Why the route table has yet to be read. Until then any range may still have a route.
+    pub(crate) unread_table: Option<Blocked>,
     /// The Nodes that the brake keeps from being deleted.
     pub held_nodes: usize,
 }

@@ -7,12 +7,14 @@ use azure::model::{AvailabilitySet, ScaleSet, Tags};
 use azure::{Name, ResourceId, Scope};
 use ipnet::IpNet;
 
-use reconcile::{Family, Provider, Step, refuse, wait};
+use reconcile::{Blocked, Family, Provider, Step, refuse, wait};
 
 use crate::host::Host;
 use crate::memory::Allocations;
 use crate::plan::Plan;
 use crate::round::Round;
+
+const NO_RANGE: &str = "CIDRNotAvailable";
 
 #[derive(Clone, Debug)]
 pub struct RangeSettings {
@@ -30,8 +32,16 @@ pub(crate) fn plan(round: &mut Round, settings: &RangeSettings, plan: &mut Plan)
     // Which range a late patch holds is unknown, so none is handed out until all are void.
     let contested = waiting.iter().filter(|host| round.cluster.contested.contains(&host.uid));
     let fenced = contested.map(|host| plan.edit(host, |edit| edit.fences = true)).count();
-    if fenced > 0 || plan.awaits_table || waiting.is_empty() {
+    if fenced > 0 || waiting.is_empty() {
         return;
+    }
+    match &plan.unread_table {
+        Some(Blocked::Refuse(why)) => {
+            let why = format!("no pod range is known to be free of a route: {}", why.message);
+            return waiting.iter().for_each(|host| plan.warn(host, NO_RANGE, why.clone()));
+        }
+        Some(Blocked::Wait(_)) => return,
+        None => {}
     }
     let Allocations { promised, next } = &round.memory.allocations;
     let cluster = round.cluster;
@@ -55,7 +65,11 @@ pub(crate) fn plan(round: &mut Round, settings: &RangeSettings, plan: &mut Plan)
         }
     }
     former.retain(|_, ranges| ranges.len() == settings.cluster.len());
-    let taken = || taken().chain(left.keys());
+    // A write under way may be adding a departed Node's route, which the table does not show yet.
+    let may_hide_routes = plan.orphaned.as_ref().is_some_and(|(it, _)| !it.is_at_rest);
+    let memory = round.memory;
+    let hidden = || memory.route_owners.ranges().filter(|_| may_hide_routes);
+    let taken = || taken().chain(left.keys()).chain(hidden());
     let mut spaces: Vec<_> = (settings.cluster.iter())
         .map(|whole| Space::new(*whole, taken(), next.get(&Family::of(whole.addr())).copied()))
         .collect();
@@ -69,7 +83,7 @@ pub(crate) fn plan(round: &mut Round, settings: &RangeSettings, plan: &mut Plan)
         };
         match ranges {
             Ok(ranges) => plan.edit(host, |edit| edit.pod_ranges = Some(ranges)),
-            Err(blocked) => plan.report_blocked(host, "CIDRNotAvailable", blocked),
+            Err(blocked) => plan.report_blocked(host, NO_RANGE, blocked),
         }
     }
     plan.next_ranges = spaces.iter().map(|it| (Family::of(it.whole.addr()), it.next)).collect();

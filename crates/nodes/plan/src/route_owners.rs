@@ -70,6 +70,11 @@ impl RouteOwners {
         routes.chain(brake).collect()
     }
 
+    /// The ranges that have a route, or may be getting one.
+    pub fn ranges(&self) -> impl Iterator<Item = &IpNet> {
+        self.owners.keys()
+    }
+
     /// The Node that the route was seen to serve.
     pub fn owner(&self, route: &Route, range: &IpNet) -> Option<&Owner> {
         self.owners.get(range).filter(|owner| is_named_for(route, &owner.name, range))

@@ -50,13 +50,10 @@ pub(crate) fn plan<'a>(round: &mut Round<'a>, cluster_ranges: &'a [IpNet], plan:
     let (scope, found) = match read(round) {
         Ok(read) => read,
         Err(blocked) => {
-            plan.awaits_table = round.config.route_table.is_some();
-            let rangeless =
-                round.hosts.iter().filter(|it| it.is_managed && it.pod_ranges.is_none());
-            let all = hosts.iter().map(|(it, _)| it).chain(rangeless);
-            let unserved = all.filter(|it| it.is_network_unavailable != Some(false));
+            plan.unread_table = round.config.route_table.as_ref().map(|_| blocked.clone());
+            let unserved = hosts.iter().filter(|(it, _)| it.is_network_unavailable != Some(false));
             return unserved
-                .for_each(|host| plan.report_blocked(host, ROUTE_FAILED, blocked.clone()));
+                .for_each(|(host, _)| plan.report_blocked(host, ROUTE_FAILED, blocked.clone()));
         }
     };
     let state = State::of(&found.and_then(|table| table.properties.state.clone()));

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use sim::cluster::{Cluster, compute_id};
+use sim::{Effect, Fault};
 use testkit::nodes::pod_ranges;
 
 use super::Rig;
@@ -129,4 +130,62 @@ async fn a_planned_range_that_another_node_brings_along_is_not_handed_out() {
     rig.unreachable.clear();
     rig.run(1).await;
     assert_eq!(ranges(&rig), ["10.0.1.0/24", "10.0.0.128/25"]);
+}
+
+fn forbid_route_table(rig: &Rig) {
+    rig.sim.inject(Fault::new(Effect::reply(403, "AuthorizationFailed")).path("routeTables"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_range_is_handed_out_until_the_route_table_has_been_read() {
+    let cluster = Cluster::new().scale_set("pool", 2);
+    let mut rig = Rig::with(&cluster, json!({}), &["10.0.0.0/22"], |_| {}).await;
+    forbid_route_table(&rig);
+    rig.add(cluster.nodes());
+    rig.node("pool000001")["metadata"]["labels"]["kubernetes.azure.com/managed"] = json!("false");
+    rig.run(30).await;
+    assert_eq!(ranges(&rig), ["", ""]);
+    for name in ["pool000000", "pool000001"] {
+        let warning = rig.warning(name).unwrap();
+        assert!(
+            warning.contains("no pod range") && warning.contains("AuthorizationFailed"),
+            "{warning}"
+        );
+    }
+
+    rig.sim.clear_faults();
+    rig.run(70).await;
+    assert_eq!(ranges(&rig), ["10.0.0.0/24", "10.0.1.0/24"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_are_to_get_no_range_hear_nothing_of_the_route_table() {
+    let cluster = Cluster::new().scale_set("pool", 1);
+    let mut rig = Rig::with(&cluster, json!({}), &["10.0.0.0/22"], |it| it.ranges = None).await;
+    forbid_route_table(&rig);
+    rig.add(cluster.nodes());
+    rig.add([bare("other")]);
+    rig.run(30).await;
+    assert!(rig.warnings.is_empty(), "{:?}", rig.warnings);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_whose_route_is_still_being_written_goes_to_no_other_node() {
+    let cluster = Cluster::new().scale_set("pool", 2);
+    let mut rig = Rig::with(&cluster, json!({}), &["10.0.0.0/24"], |_| {}).await;
+    rig.run(1).await;
+    let slow = Fault::new(Effect::SlowReply(crate::SECOND * 20));
+    rig.sim.inject(slow.method(http::Method::PUT).path("routeTables"));
+    rig.add(cluster.nodes().into_iter().take(1));
+    rig.run(5).await;
+    assert_eq!(ranges(&rig), ["10.0.0.0/24"]);
+
+    rig.nodes.clear();
+    rig.add(cluster.nodes().into_iter().skip(1));
+    rig.run(5).await;
+    assert_eq!(ranges(&rig), [""]);
+
+    rig.sim.clear_faults();
+    rig.run(120).await;
+    assert_eq!(rig.routes(), ["pool000001____1000024 10.0.0.0/24 10.224.10.5"]);
 }
