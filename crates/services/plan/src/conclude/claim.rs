@@ -76,16 +76,19 @@ fn shrunk<'a>(
 /// Whether a Service that Kubernetes no longer has may have left something in Azure.
 fn has_orphans(input: Input<'_>, service: &Assignment<'_>, pools: &Pools<'_>) -> bool {
     let (observed, network) = (service.observed, input.network);
-    let may_exist =
-        |ip| network.ips.get(ip).is_some() || !input.observed.listings.contains_key(&ip_scope(ip));
     // A successor of the same name has the same tag.
     let is_its = |ip: &ObservedIp<'_>| {
         network.frontend_of(ip.resource).is_none_or(|it| it.namesake.as_ref() == Some(service.id()))
     };
+    // An IP that names nobody else goes with the frontend that has it, whoever that is named for.
+    let may_be_left = |id| match network.ips.get(id) {
+        Some(ip) => is_its(ip) || ip.services != [service.claim.key.clone()],
+        None => !input.observed.listings.contains_key(&ip_scope(id)),
+    };
     observed.parts.iter().any(|it| !it.rules.is_empty() || !it.probes.is_empty())
         || observed.frontends().any(|frontend| frontend.user_besides(service.id()).is_none())
         || network.ips.tagged_with(&service.service().key).any(is_its)
-        || service.claim.resources_of(Kind::PUBLIC_IP).any(may_exist)
+        || service.claim.resources_of(Kind::PUBLIC_IP).any(may_be_left)
         || service.own_pools(input).next().is_some()
         || observed.rules_known.is_err()
         || network.shows_entries().is_err()

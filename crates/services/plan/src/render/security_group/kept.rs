@@ -92,7 +92,8 @@ impl<'a> Keeping<'_, 'a> {
         // A stale claim may not know its denial, and a rule that is going loses nothing by a neighbour's.
         let may_keep = |it: &usize| {
             let mut staying = services[*it].target().into_iter().flat_map(Target::held_addresses);
-            let is_going = roles[*it].keeps == Keeps::Denials && staying.all(|it| it != address);
+            let is_going = services[*it].service().is_leaving
+                || (roles[*it].keeps == Keeps::Denials && staying.all(|it| it != address));
             !rule.denies_all() || services[*it].claim.denies_addresses || is_going
         };
         let (mut by_keeper, is_guard) = (BTreeMap::<_, Ports>::new(), rule.is_guard());
