@@ -186,3 +186,40 @@ async fn an_orphans_frontend_without_rules_is_closed_and_outlasts_a_service_pinn
     let orphans: Vec<_> = rig.plan.orphans.iter().map(|it| it.kind).collect();
     assert_eq!((orphans, rig.openings()), (vec![OrphanKind::Frontend, OrphanKind::Probe], vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_to_a_node_port_goes_before_that_ports_next_user_is_opened() {
+    let on_port = |name, annotations: &[(&str, &str)]| {
+        let mut service = service(name, &[80], &[annotations, &[NO_FLOAT]].concat());
+        service["spec"]["ports"][0]["nodePort"] = 31001.into();
+        service
+    };
+    for (successor, is_fragile) in
+        [(INTERNAL, "true"), (INTERNAL, "false")].into_iter().zip([true, false])
+    {
+        let mut rig = Rig::new().await;
+        rig.apply(on_port("api", &GUARDED));
+        rig.settle().await;
+        rig.force_delete("api");
+        rig.settle().await;
+        let has_rule = |rig: &Rig| kinds(rig).contains(&OrphanKind::Rule);
+        assert!(has_rule(&rig));
+
+        rig.sim.inject(put(sim::Effect::reply(409, "ScopeLocked"), "/loadBalancers/"));
+        rig.apply(on_port("next", &[successor, (RANGES, "0.0.0.0/0")]));
+        rig.run_for(30 * SECOND).await;
+        assert!(has_rule(&rig) && !rig.is_ready("next"));
+        assert!(!rig.openings().iter().any(|it| it.contains("0.0.0.0/0")), "{:#?}", rig.openings());
+
+        rig.sim.clear_faults();
+        rig.is_fragile = is_fragile;
+        assert!(
+            rig.run_until(120 * SECOND, |it| it.is_ready("next")).await,
+            "{:#?}",
+            rig.summary()
+        );
+        rig.is_fragile = false;
+        rig.assert_quiet().await;
+        assert_eq!(kinds(&rig), [OrphanKind::Frontend, OrphanKind::PublicIp]);
+    }
+}

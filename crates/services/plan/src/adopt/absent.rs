@@ -13,7 +13,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{ObservedFrontend, frontend_port};
-use crate::parse::{AddressSource, Service};
+use crate::parse::{AddressSource, DesiredService, Ports, Service};
 
 /// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
 /// leaving if its orphans are to be removed, or if a successor asks for its address.
@@ -74,6 +74,16 @@ fn has_namesake_at_its_address(input: Input<'_>, claim: &Claim) -> bool {
     let namesakes = sound_services(input).filter(|it| it.key == claim.key);
     let mut sources = namesakes.flat_map(|it| it.asked().addresses.values());
     sources.any(|it| input.pinned_address(it).is_some_and(|it| claim.addresses.contains(&it)))
+}
+
+/// The node ports that the cluster's Services may have entries for. Kubernetes gives each to one Service at a time.
+pub fn opened_node_ports(input: Input<'_>) -> Ports {
+    let staying = input.cluster.services.values().filter(|it| !it.is_leaving);
+    let opened = |it: &Service| {
+        let all = it.versions().flat_map(DesiredService::opened_node_ports);
+        all.filter(|port| it.asked().has_node_port(*port)).collect::<Vec<_>>()
+    };
+    staying.flat_map(|it| opened(it)).collect()
 }
 
 fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {

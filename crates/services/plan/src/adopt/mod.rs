@@ -16,13 +16,14 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, Step, View};
 
 pub use self::absent::absent_services;
+use self::absent::opened_node_ports;
 use self::clues::{claim_by_clues, claim_entries, claim_hidden_entries, claim_unfinished};
 use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::observe::{ObservedIp, ip_scope, node_port, single_frontend_port};
-use crate::parse::{Access, Service};
+use crate::parse::{Access, Ports, Service};
 
 /// The `present` Services and the `absent` ones, oldest first.
 pub fn adopt<'a>(
@@ -43,6 +44,7 @@ pub fn adopt<'a>(
         .values()
         .filter(|it| it.denies_addresses && !it.ports.is_empty());
     let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
+    let opened = if absent.is_empty() { Ports::new() } else { opened_node_ports(input) };
     let present = present.map(|service| (service, false));
     let mut services: Vec<_> =
         present.chain(absent.iter().map(|service| (service, true))).collect();
@@ -55,6 +57,7 @@ pub fn adopt<'a>(
             claim: Claim { key: service.key.clone(), ..Claim::default() },
             is_claimed: true,
             pending: pending.remove(&service.id).unwrap_or_default(),
+            passed_on_ports: Ports::new(),
             rules_known: Ok(()),
         };
         let stored = input.memory.ledger.services.get(&service.id);
@@ -77,6 +80,9 @@ pub fn adopt<'a>(
             claim_unfinished(input, &mut it, is_current);
         }
         claim_entries(input, &mut it, &denied, is_current);
+        if is_absent {
+            it.passed_on_ports = &it.claim.node_ports & &opened;
+        }
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
             it.rules_known = drop_lapsed_addresses(input, view, &mut it);

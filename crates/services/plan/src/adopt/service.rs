@@ -25,6 +25,8 @@ pub struct ObservedService<'a> {
     pub is_claimed: bool,
     /// The resources with an unconfirmed write on its behalf.
     pub pending: Vec<&'a ResourceId>,
+    /// It is absent, and other Services now open these node ports of its.
+    pub passed_on_ports: Ports,
     /// Passes if its rules and their addresses are just those that `parts` shows.
     pub rules_known: Step<()>,
 }
@@ -60,8 +62,12 @@ impl<'a> ObservedService<'a> {
         backend_port(rule).map_or_else(|| self.claim.ports.clone(), |port| [port].into())
     }
 
-    /// Whether the present settings, even if they are refused, rule out one of its rules.
+    /// Whether the present settings, even if they are refused, rule out one of its rules. The rule of a Service
+    /// that is gone stays, unless it would lead to another's Pods.
     pub fn forbids(&self, rule: &Rule) -> bool {
+        if self.is_absent {
+            return node_port(rule).is_some_and(|port| self.passed_on_ports.contains(&port));
+        }
         let (asked, it) = (self.service.asked(), &rule.properties);
         node_port(rule).is_some_and(|port| !asked.has_node_port(port))
             || it.frontend_port.is_some_and(|port| asked.ports_without_rule.contains(&port))

@@ -1,8 +1,9 @@
-//! What only one Service can have: a port of a frontend, a DNS label, a pool's name, a new address.
+//! What only one Service can have: a port of a frontend or of the Nodes, a DNS label, a pool's name, a new address.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use azure::model::State;
 use azure::{Name, ResourceId};
 use foldhash::HashMap;
 use reconcile::{ServiceId, Step, View, refuse, wait};
@@ -11,7 +12,7 @@ use super::target::{Target, TargetAddress, TargetIp};
 use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::names;
-use crate::observe::{ObservedFrontend, frontend_port};
+use crate::observe::{ObservedBalancer, ObservedFrontend, frontend_port, node_port};
 use crate::parse::annotation::{ADDITIONAL_IPS, DNS_LABEL};
 use crate::parse::{DesiredService, Ports, Protocol, Service};
 use crate::tags::DNS_HOLDER;
@@ -22,6 +23,8 @@ pub struct Taken<'a> {
     services: &'a [ObservedService<'a>],
     /// The Services that claim or pin each address.
     users: HashMap<IpAddr, Vec<&'a ObservedService<'a>>>,
+    /// The absent Services whose node ports have passed to others.
+    former_users: Vec<&'a ObservedService<'a>>,
     /// The addresses that this plan puts on a new frontend, with its load balancer.
     reserved: HashMap<IpAddr, ResourceId>,
     ports: HashMap<(IpAddr, Protocol, u16), &'a Service>,
@@ -43,7 +46,8 @@ impl<'a> Taken<'a> {
             }
         }
         let (reserved, ports, dns_labels, local_pools) = Default::default();
-        Self { input, services, users, reserved, ports, dns_labels, local_pools }
+        let former_users = services.iter().filter(|it| !it.passed_on_ports.is_empty()).collect();
+        Self { input, services, users, former_users, reserved, ports, dns_labels, local_pools }
     }
 
     pub fn is_shared(&self, address: IpAddr) -> bool {
@@ -117,6 +121,32 @@ impl<'a> Taken<'a> {
         Ok(())
     }
 
+    /// An entry on the Nodes also opens a departed Service's rule to the same port, so that rule goes first.
+    fn check_node_ports(&self, desired: &DesiredService) -> Step<()> {
+        let input = self.input;
+        for other in &self.former_users {
+            let ports = &other.passed_on_ports & &desired.opened_node_ports();
+            let Some((_, number)) = ports.first() else { continue };
+            let leads_there = |rule| node_port(rule).is_some_and(|it| ports.contains(&it));
+            // A load balancer omits a rule before it has let go of it.
+            let may_hide_it = |it: &ObservedBalancer<'_>| {
+                other.pending.contains(&it.id())
+                    || (it.state() != State::Succeeded
+                        && other.claim.resources.contains(it.id())
+                        && input.may_show_failed_change(it.id(), other.id()))
+            };
+            if other.rules().any(|(rule, _)| leads_there(rule))
+                || input.network.balancers.iter().any(may_hide_it)
+            {
+                let key = &other.claim.key;
+                return wait(format!(
+                    "removing the rule that the deleted Service {key} has to node port {number}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     pub fn check(
         &self,
         view: &mut View<'a>,
@@ -124,6 +154,9 @@ impl<'a> Taken<'a> {
         target: &Target<'a>,
     ) -> Step<()> {
         self.check_ports_without_rules(service, target)?;
+        if !target.is_built {
+            self.check_node_ports(target.desired())?;
+        }
         for address in &target.addresses {
             address
                 .frontend

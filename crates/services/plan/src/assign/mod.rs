@@ -83,9 +83,11 @@ impl<'a> Assignment<'a> {
         matches!(self.intent, Intent::Keep) && self.is_refused()
     }
 
-    /// What a Service that is gone has left counts only if it is to be removed.
+    /// What a Service that is gone has left counts only if some of it is to be removed.
     pub fn depends_on(&self, input: Input<'a>, balancer: &ResourceId) -> bool {
-        let is_removed = self.service().is_leaving || input.memory.policy.orphan_grace.is_some();
+        let is_removed = self.service().is_leaving
+            || input.memory.policy.orphan_grace.is_some()
+            || !self.observed.passed_on_ports.is_empty();
         self.claim.resources.contains(balancer) && (!self.observed.is_absent || is_removed)
     }
 

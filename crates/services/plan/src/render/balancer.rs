@@ -56,6 +56,8 @@ pub fn render<'a>(
                 part.narrow(service, id);
                 let former = progress.former.iter().map(|(frontend, _)| *frontend);
                 part.released_frontends.extend(former.filter(|it| it.balancer == id));
+            } else if service.observed.is_absent {
+                part.narrow(service, id);
             }
             if progress.is_retiring || part.rules.is_some() {
                 part.release_pools(service, id, here);
