@@ -240,3 +240,31 @@ async fn a_bad_edit_on_top_of_a_half_applied_one_goes_back_to_the_last_applied()
     rig.run_for(30 * SECOND).await;
     assert_eq!((rig.ports("web", "kubernetes"), rig.openings().len()), (vec![80], 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_services_probe_follows_its_traffic_policy() {
+    let web = |annotations: &[(&str, &str)], health_port: Option<u16>| {
+        let policy = if health_port.is_some() { "Local" } else { "Cluster" };
+        let web = with(
+            service("web", &[80], annotations),
+            "spec",
+            "externalTrafficPolicy",
+            policy.into(),
+        );
+        with(web, "spec", "healthCheckNodePort", json!(health_port))
+    };
+    let node_port = web(&[], None)["spec"]["ports"][0]["nodePort"].clone();
+    for (before, after) in [(Some(32000), None), (None, Some(32000)), (Some(32000), Some(32001))] {
+        let mut rig = Rig::new().await;
+        rig.apply(web(&[], before));
+        rig.settle().await;
+        rig.apply(web(&[BAD], after));
+        rig.settle().await;
+        rig.assert_refused("web", BAD.0);
+        let balancer = rig.get("loadBalancers/kubernetes");
+        let probed: Vec<_> =
+            items(&balancer["properties"]["probes"]).map(|it| &it["properties"]["port"]).collect();
+        assert_eq!(probed, [&after.map_or(node_port.clone(), Into::into)]);
+        rig.assert_quiet().await;
+    }
+}

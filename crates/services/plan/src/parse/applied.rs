@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::access::Access;
 use super::annotation::PREFIX;
 use super::condition::{Condition, LONGEST_MESSAGE};
-use super::desired::DesiredService;
+use super::desired::{DesiredService, is_local};
 use super::port::Port;
 use super::reader::Reader;
 
@@ -134,12 +134,21 @@ pub fn split(message: &str) -> Option<(&str, &str)> {
 
 impl Applied {
     /// `None` if there is no record, or if the configuration no longer takes it.
-    pub fn parse(message: &str, present: &Revision, config: &Config) -> Option<Self> {
+    pub fn parse(
+        message: &str,
+        present: &Revision,
+        present_spec: &core::ServiceSpec,
+        config: &Config,
+    ) -> Option<Self> {
         let (digest, record) = split(message)?;
         let record: Record<'_> = serde_json::from_str(record).ok()?;
         let text = record.service.get();
         let Fields { annotations, mut spec } = serde_json::from_str(text).ok()?;
         follow_node_ports(&mut spec, &present.desired);
+        // The Nodes answer probes by the present policy, whatever Lazuli makes of the edit. Its pool stays.
+        let was_local = is_local(&spec);
+        spec.external_traffic_policy.clone_from(&present_spec.external_traffic_policy);
+        spec.health_check_node_port = present_spec.health_check_node_port;
         let annotations =
             annotations.into_iter().map(|(k, v)| (format!("{PREFIX}{k}"), v)).collect();
         let mut reader = Reader::new(&annotations);
@@ -147,6 +156,7 @@ impl Applied {
         if reader.finish().0.is_some() {
             return None;
         }
+        desired.is_local = was_local;
         let is_narrowed = record.access.is_some();
         desired.access = record.access.unwrap_or(desired.access);
         desired.narrow(&present.desired);

@@ -81,7 +81,7 @@ impl DesiredService {
         let ip_group = group(&a::IP_GROUP, &config.public_ip_group);
         let private_link_group = group(&a::LINK_GROUP, &config.private_link_group);
         let is_internal = reader.is_on(&a::INTERNAL);
-        let is_local = spec.external_traffic_policy.as_deref() == Some("Local");
+        let is_local = is_local(spec);
         let private_link = DesiredPrivateLink::read(reader);
         let is_proxied = private_link.as_ref().is_some_and(|link| link.proxy_protocol);
         let ports: Vec<_> =
@@ -242,6 +242,10 @@ impl AddressSource {
             Self::Any | Self::Prefix(_) => None,
         }
     }
+}
+
+pub fn is_local(spec: &core::ServiceSpec) -> bool {
+    spec.external_traffic_policy.as_deref() == Some("Local")
 }
 
 fn address_sources(

@@ -92,7 +92,7 @@ impl Service {
             has_finalizer,
             is_leaving,
             reported: ingress.filter_map(|ingress| ingress.ip.as_ref()?.parse().ok()).collect(),
-            applied: record.and_then(|it| Applied::parse(&it.message, &present, config)),
+            applied: record.and_then(|it| Applied::parse(&it.message, &present, spec, config)),
             conditions,
             present,
             problem,
