@@ -264,7 +264,7 @@ async fn a_service_that_a_slip_has_closed_is_a_problem() {
         let mut rig = Rig::new();
         rig.add("web", &[(RANGES, ranges)], json!({}));
         rig.serve().await;
-        rig.finds(&[(Check::Traffic, Problem, "none of the Service's sources is valid")]).await;
+        rig.finds(&[(Check::Traffic, Problem, "the settings in effect admit no source")]).await;
     }
 }
 

@@ -27,19 +27,25 @@ impl Listening {
     /// `None` if it has no address, or nothing says what it is served with.
     pub fn of(service: &Service, report: &Report) -> Option<Self> {
         let present = service.problem.is_none().then_some(&service.present);
-        let revision = match (&report.confirmed, &report.outcome) {
+        let addresses = report.addresses().unwrap_or(&service.reported).to_vec();
+        let revision = match (report.in_effect(), &report.outcome) {
             (Some(confirmed), _) => &confirmed.revision,
             (None, Outcome::Ready(_)) => present?,
             (None, _) => service.applied.as_ref().map(|it| &it.revision).or(present)?,
         };
         let (desired, access) = (&revision.desired, &revision.desired.access);
-        let addresses = report.addresses().unwrap_or(&service.reported).to_vec();
+        // A valid edit gets its sources ahead of the rest, and they may have none in common with the old ones.
+        let new_sources = present
+            .filter(|_| report.in_effect().is_none())
+            .and_then(|it| it.desired.access.all_sources());
+        let sources =
+            access.all_sources().map(|old| new_sources.filter(|_| old.is_empty()).unwrap_or(old));
         (!service.is_leaving && !addresses.is_empty()).then(|| Self {
             id: service.id.clone(),
             addresses,
             ports: desired.ports.iter().map(|it| (it.protocol.in_names(), it.number)).collect(),
             ports_without_rule: desired.ports_without_rule.clone(),
-            sources: access.all_sources(),
+            sources,
             has_own_rules: !desired.is_internal && !access.needs_rules(),
         })
     }

@@ -123,7 +123,7 @@ fn run_stages(
         lessons.members.insert(id.clone(), pool.known_members.clone());
     }
     (lessons.claims, plan.services) =
-        conclude(input, &view, services, &progress, &pools, &rendered, take(&mut diff.findings));
+        conclude(input, &view, services, &progress, &pools, &rendered, &mut diff);
     let claimants = count_claimants(input, services);
     lessons.settled = find_settled(input, (services, &pools, &diff), (&plan, &lessons), &claimants);
     if !reuse.is_borne_out(&lessons.settled, &claimants) {

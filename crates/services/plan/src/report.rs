@@ -16,6 +16,8 @@ pub struct Report {
     pub drift: BTreeSet<String>,
     /// Also a refused Service is confirmed, with its last applied settings.
     pub(crate) confirmed: Option<Confirmed>,
+    /// Its traffic has left an address in its status, and only the clearing away is unfinished.
+    pub(crate) moved: Option<Confirmed>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,9 +40,18 @@ pub enum Outcome {
 }
 
 impl Report {
+    /// A lock can keep an old address from being cleared away, and no client should be sent there meanwhile.
+    pub fn follows_move(&self) -> bool {
+        self.moved.is_some() && matches!(self.outcome, Outcome::Refused(_))
+    }
+
+    pub(crate) fn in_effect(&self) -> Option<&Confirmed> {
+        if self.follows_move() { self.moved.as_ref() } else { self.confirmed.as_ref() }
+    }
+
     /// The addresses for its status, if Azure has confirmed them.
     pub fn addresses(&self) -> Option<&[IpAddr]> {
-        self.confirmed.as_ref().map(|confirmed| &confirmed.addresses[..])
+        self.in_effect().map(|confirmed| &confirmed.addresses[..])
     }
 
     pub fn describe_drift(&self) -> Option<String> {
@@ -70,7 +81,7 @@ impl Report {
                 None => readiness(true, "Ready", "Azure has what it asks for"),
             }),
         };
-        let records = match &self.confirmed {
+        let records = match self.in_effect() {
             Some(Confirmed { revision, balancer, addresses }) => {
                 vec![revision.condition(balancer, addresses, *revision != service.present)]
             }

@@ -14,7 +14,8 @@ use crate::security::Match;
 use crate::step::{Cause, Path, Stage, Verdict};
 use crate::tags;
 
-pub const NO_SOURCE: &str = "none of the Service's sources is valid, so it is closed to everyone";
+pub const NO_SOURCE: &str =
+    "the settings in effect admit no source, so the Service is closed to everyone";
 const NO_RULES: &str = "azure-disable-load-balancer-nsg-rule";
 
 impl<'a> Forwarding<'a> {
@@ -119,8 +120,7 @@ impl Tracer<'_> {
         let names_none = self.service.sources.as_ref().is_some_and(Vec::is_empty);
         if clients.is_empty() && names_none && front.is_public() && !self.service.has_own_rules {
             let step = self.step(Stage::Security, Verdict::Broken, NO_SOURCE.into());
-            step.remedy("Correct the ranges or tags that its Warning names.").cause =
-                Some(Cause::NoValidSource);
+            step.remedy("Correct what its Warning names.").cause = Some(Cause::NoValidSource);
         } else if clients.is_empty() {
             self.step(
                 Stage::Security,

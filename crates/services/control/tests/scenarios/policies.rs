@@ -89,3 +89,32 @@ async fn a_deletion_that_cannot_close_its_entries_waits_and_quotes_azure() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_status_follows_a_move_whose_old_address_cannot_be_cleared_away() {
+    let undeletable =
+        sim::Fault::new(Effect::reply(409, "ScopeLocked")).method(http::Method::DELETE);
+    for fault in [undeletable, put(Effect::reply(409, "ScopeLocked"), "/networkSecurityGroups/")] {
+        let mut rig = Rig::new().await;
+        rig.apply(service("web", &[80], &[]));
+        rig.apply(service("other", &[80], &[]));
+        rig.settle().await;
+        rig.sim.inject(fault);
+        rig.apply(service("web", &[80], &FIXED));
+        rig.run_for(60 * SECOND).await;
+        assert_eq!(rig.address("web"), FIXED[1].1, "{:#?}", rig.summary());
+        assert!(rig.condition("web", "LoadBalancerReady").unwrap().contains("ScopeLocked"));
+
+        rig.apply(service("web", &[80], &[FIXED[0], FIXED[1], BAD]));
+        rig.run_for(60 * SECOND).await;
+        assert_eq!(rig.address("web"), FIXED[1].1);
+        assert_eq!(rig.ports("web", "kubernetes-internal"), [80]);
+        assert!(rig.ports("web", "kubernetes").is_empty());
+
+        rig.sim.clear_faults();
+        rig.apply(service("web", &[80], &FIXED));
+        rig.settle().await;
+        assert!(rig.is_ready("web"));
+        rig.assert_leaks_nothing().await;
+    }
+}

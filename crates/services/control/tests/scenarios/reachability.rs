@@ -236,3 +236,17 @@ fn among_a_thousand_services_on_five_thousand_nodes_one_denied_flow_is_found() {
     };
     assert_eq!(services.iter().filter(is_denied).collect::<Vec<_>>(), [&services[777]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_azure_refuses_in_part_is_traced_with_the_sources_that_it_got() {
+    let mut rig = serving(&[(RANGES, "192.0.2.0/24")]).await;
+    rig.sim.inject(put(sim::Effect::reply(409, "ScopeLocked"), "/loadBalancers/"));
+    rig.apply(service("web", &[80, 81], &[(RANGES, "198.51.100.0/24")]));
+    rig.run_for(30 * SECOND).await;
+    assert!(rig.openings().iter().any(|it| it.starts_with("Allow 198.51.100.0/24")));
+    assert_eq!(found(&rig), None);
+
+    rig.apply(service("web", &[80], &[(RANGES, "203.0.113.0/24"), BAD]));
+    rig.run_for(30 * SECOND).await;
+    assert_found(&rig, "SecurityRuleBlocks", "admit no source");
+}

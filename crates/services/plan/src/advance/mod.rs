@@ -49,6 +49,8 @@ pub struct Progress<'a> {
     pub former: Vec<(&'a ObservedFrontend<'a>, Phase)>,
     /// Whatever it has besides its target is to go now.
     pub is_retiring: bool,
+    /// Its change has come so far that its target has its rules, entries and machines, and it has no other rule.
+    pub has_moved: bool,
     /// The traffic that its target asks for, on addresses that we hold.
     pub flows: Vec<Flow>,
     /// Which of its other entries stay.
@@ -90,6 +92,7 @@ fn progress<'a>(
         may_attach: false,
         former: Vec::new(),
         is_retiring: false,
+        has_moved: false,
         flows: Vec::new(),
         keeps: Keeps::Everything,
         blocked: None,
@@ -245,6 +248,13 @@ impl<'a> Progress<'a> {
             (true, true) => Keeps::Denials,
             (_, false) => Keeps::Everything,
         };
+        self.has_moved = service.claim.is_changing
+            && is_held
+            && !has_rules_elsewhere
+            && matches!(fill, Ok(Fill::Confirmed))
+            && target.frontends().all(|it| !it.is_trial && it.address.is_some())
+            && are_in_place(input, &self.flows, |_| true)
+            && is_restricted_in_time(input, target, &self.flows);
         self.block_on(fill.and_then(|fill| match fill {
             Fill::Confirmed => Ok(()),
             Fill::Changing | Fill::Coming => wait("putting machines in its backend pool"),

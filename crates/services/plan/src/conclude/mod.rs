@@ -4,6 +4,7 @@ mod claim;
 mod report;
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use reconcile::{Blocked, ServiceId, View};
 
@@ -11,8 +12,8 @@ use self::claim::next_claim;
 use self::report::report;
 pub use self::report::unplanned;
 use crate::advance::Progress;
-use crate::assign::Assignment;
-use crate::diff::Finding;
+use crate::assign::{Assignment, Target};
+use crate::diff::{Diff, Finding};
 use crate::input::Input;
 use crate::ledger::Claims;
 use crate::pools::Pools;
@@ -26,10 +27,10 @@ pub fn conclude<'a>(
     progress: &[Progress<'a>],
     pools: &Pools<'a>,
     rendered: &Rendered<'a>,
-    findings: Vec<Finding>,
+    diff: &mut Diff,
 ) -> (Claims, BTreeMap<ServiceId, Report>) {
     let (mut claims, mut reports, unchanged) = (Vec::new(), Vec::new(), OnNodes::default());
-    for (position, finding) in findings.into_iter().enumerate() {
+    for (position, finding) in take(&mut diff.findings).into_iter().enumerate() {
         let service = &services[position];
         let unfinished = unfinished(view, service, &progress[position], &finding);
         let on_nodes =
@@ -37,10 +38,32 @@ pub fn conclude<'a>(
         let claim = next_claim(input, service, pools, &finding, on_nodes, unfinished.is_none());
         claims.extend(claim.map(|claim| (service.id().clone(), claim.into())));
         if !service.observed.is_absent {
-            reports.push((service.id().clone(), report(service, unfinished, finding)));
+            let is_serving = is_serving(input, service, &progress[position], diff);
+            reports.push((service.id().clone(), report(service, is_serving, unfinished, finding)));
         }
     }
     (BTreeMap::from_iter(claims).into(), BTreeMap::from_iter(reports))
+}
+
+/// Whether all that is left of the Service's change lies away from the addresses where it now takes traffic.
+fn is_serving(
+    input: Input<'_>,
+    service: &Assignment<'_>,
+    progress: &Progress<'_>,
+    diff: &Diff,
+) -> bool {
+    let frontends = service.target().into_iter().flat_map(Target::held_addresses);
+    let mut addresses =
+        frontends.chain(progress.flows.iter().flat_map(|it| it.addresses.iter().copied()));
+    let is_edited = |address| {
+        diff.edited_addresses.contains(&address)
+            || input.network.group().is_some_and(|it| it.is_changing(address))
+    };
+    progress.has_moved
+        && service.blocked.is_none()
+        && service.observed.pending.is_empty()
+        && input.network.shows_entries().is_ok()
+        && !addresses.any(is_edited)
 }
 
 /// What keeps Azure from having just what the Service's intent says.

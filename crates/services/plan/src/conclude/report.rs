@@ -1,10 +1,11 @@
 //! What to tell each Service's owner.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use reconcile::Blocked;
 
-use crate::assign::{Assignment, Intent};
+use crate::assign::{Assignment, Intent, Target};
 use crate::diff::Finding;
 use crate::parse::Service;
 use crate::report::{Confirmed, Outcome, Report};
@@ -16,22 +17,24 @@ pub fn unplanned(service: &Service, blocked: &Blocked) -> Report {
         notices: service.notices.clone(),
         drift: BTreeSet::new(),
         confirmed: None,
+        moved: None,
     }
 }
 
-pub fn report(service: &Assignment<'_>, unfinished: Option<Blocked>, finding: Finding) -> Report {
+pub fn report(
+    service: &Assignment<'_>,
+    is_serving: bool,
+    unfinished: Option<Blocked>,
+    finding: Finding,
+) -> Report {
     let it = service.service();
-    let confirmed = service.target().filter(|_| unfinished.is_none()).map(|target| {
-        let mut addresses: Vec<_> = target.held_addresses().collect();
-        for address in &target.desired().additional_addresses {
-            addresses.extend((!addresses.contains(address)).then_some(*address));
-        }
-        Confirmed {
-            revision: target.revision.clone(),
-            balancer: target.balancer.name().into(),
-            addresses,
-        }
-    });
+    let has_left = |target: &&Target<'_>| {
+        is_serving && it.reported.iter().any(|old| !addresses(target).contains(old))
+    };
+    let (confirmed, moved) = match unfinished {
+        None => (service.target().map(confirm), None),
+        Some(_) => (None, service.target().filter(has_left).map(confirm)),
+    };
     let mut blocked = service.blocked.clone();
     unfinished.into_iter().for_each(|it| it.add_to(&mut blocked));
     let outcome = match (blocked, &confirmed) {
@@ -41,7 +44,20 @@ pub fn report(service: &Assignment<'_>, unfinished: Option<Blocked>, finding: Fi
         (None, None) => Outcome::Released,
     };
     let notices = [&it.notices[..], &service.notices, &finding.notices].concat();
-    Report { outcome, notices, drift: finding.drift, confirmed }
+    Report { outcome, notices, drift: finding.drift, confirmed, moved }
+}
+
+fn confirm(target: &Target<'_>) -> Confirmed {
+    let (revision, balancer) = (target.revision.clone(), target.balancer.name().into());
+    Confirmed { revision, balancer, addresses: addresses(target) }
+}
+
+fn addresses(target: &Target<'_>) -> Vec<IpAddr> {
+    let mut addresses: Vec<_> = target.held_addresses().collect();
+    for address in &target.desired().additional_addresses {
+        addresses.extend((!addresses.contains(address)).then_some(*address));
+    }
+    addresses
 }
 
 fn blocked_outcome(service: &Service, blocked: Blocked) -> Outcome {

@@ -208,7 +208,8 @@ impl Loop {
             if patch.is_some() && !state.may_send(Process::Controller) {
                 continue;
             }
-            let is_ready = matches!(outcome, Outcome::Ready(_));
+            // A move is held to the present settings, though the old address is yet to be cleared away.
+            let is_ready = report.follows_move() || matches!(outcome, Outcome::Ready(_));
             if let Some(addresses) = report.addresses() {
                 let is_upstream = self.is_upstream;
                 state.checker.reported(
