@@ -68,6 +68,10 @@ pub fn adopt<'a>(
         match stored {
             Some(claim) => {
                 it.claim = Claim::clone(claim);
+                // A claim that was made while the Service was out of sight has no name for it.
+                if !is_absent {
+                    it.claim.key.clone_from(&service.key);
+                }
                 it.claim.moved_from.take_if(|_| !is_current);
                 it.claim.admitted.take_if(|it| {
                     input.memory.is_restored && !is_absent && may_be_outdated(it, service)

@@ -287,7 +287,10 @@ fn fill(service: &Assignment<'_>, target: &Target<'_>, pools: &Pools<'_>) -> Ste
     let with_rules = target.addresses.iter().filter(|address| !address.rules.is_empty());
     let was_ready = service.was_ready();
     let mut worst = Fill::Confirmed;
-    for pool in with_rules.filter_map(|address| pools.get(&target.balancer, &address.pool)) {
+    for address in with_rules {
+        let Some(pool) = pools.get(&target.balancer, &address.pool) else {
+            return Ok(Fill::Coming);
+        };
         worst = worst.min(match pool.fill {
             Fill::Changing if was_ready => Fill::Confirmed,
             // A machine that is yet to be read may be on its way out.

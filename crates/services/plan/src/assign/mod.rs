@@ -31,7 +31,7 @@ use crate::adopt::ObservedService;
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::{ObservedBalancer, ObservedIp, ip_scope};
+use crate::observe::{ObservedBalancer, ObservedIp, floats, ip_scope};
 use crate::parse::{Access, AddressSource, Applied, Condition, DesiredService, Revision, Service};
 
 pub struct Assignment<'a> {
@@ -211,6 +211,9 @@ pub fn assign<'a>(
             assigner.taken.take(observed, target);
             assigner.placement.count(observed, target);
             target.claim(input, &mut claim);
+            // Its denial also guards its old rules, which may lead to an address where its new ones do not.
+            claim.denies_addresses |= target.desired().access.denies_others
+                && observed.rules().any(|(rule, _)| floats(rule));
             claim.is_changing |= !target.is_last_confirmed(observed);
         } else if !observed.service.is_leaving {
             assigner.taken.keep(observed);

@@ -12,10 +12,11 @@ use self::claim::next_claim;
 use self::report::report;
 pub use self::report::unplanned;
 use crate::advance::Progress;
-use crate::assign::{Assignment, Target};
+use crate::assign::Assignment;
 use crate::diff::{Diff, Finding};
 use crate::input::Input;
 use crate::ledger::Claims;
+use crate::observe::ObservedRule;
 use crate::pools::Pools;
 use crate::render::{OnNodes, Rendered};
 use crate::report::Report;
@@ -52,18 +53,29 @@ fn is_serving(
     progress: &Progress<'_>,
     diff: &Diff,
 ) -> bool {
-    let frontends = service.target().into_iter().flat_map(Target::held_addresses);
+    let Some(target) = service.target() else { return false };
+    let frontends = target.held_addresses();
     let mut addresses =
         frontends.chain(progress.flows.iter().flat_map(|it| it.addresses.iter().copied()));
-    let is_edited = |address| {
+    let ports = &service.claim.ports | &service.claim.node_ports;
+    let is_unsettled = |address| {
+        let is_unasked = |it: &ObservedRule<'_>| {
+            it.is_ours
+                && it.denies()
+                && !target.desired().access.denies_others
+                && it.concerns(&ports)
+        };
         diff.edited_addresses.contains(&address)
-            || input.network.group().is_some_and(|it| it.is_changing(address))
+            || input
+                .network
+                .group()
+                .is_some_and(|it| it.is_changing(address) || it.rules_at(address).any(is_unasked))
     };
     progress.has_moved
         && service.blocked.is_none()
         && service.observed.pending.is_empty()
         && input.network.shows_entries().is_ok()
-        && !addresses.any(is_edited)
+        && !addresses.any(is_unsettled)
 }
 
 /// What keeps Azure from having just what the Service's intent says.

@@ -108,6 +108,11 @@ impl Access {
         }
     }
 
+    /// What a public Service admits if it names no source.
+    pub fn internet() -> Self {
+        Self::of_rule(std::iter::once(INTERNET))
+    }
+
     /// What an allow rule with these sources admits.
     pub fn of_rule<'s>(sources: impl Iterator<Item = &'s str>) -> Self {
         let (mut ranges, mut tags) = (Vec::new(), BTreeSet::new());

@@ -177,7 +177,7 @@ impl<'a> Keeping<'_, 'a> {
             _ if is_too_wide && say < Say::Full => Vec::new(),
             _ if is_too_wide && !rule.is_as_written => self
                 .access_before_edit(service.service(), family)
-                .map_or(Vec::new(), |it| narrowed(it, ports)),
+                .map_or(Vec::new(), |it| narrowed(&it, ports)),
             Some(_) if is_too_wide => narrowed(&self.shown_access(), ports),
             Some(_) if stays_edited && !rule.is_guard() => self
                 .asked_part_of_edit(service.service(), ports)
@@ -221,11 +221,12 @@ impl<'a> Keeping<'_, 'a> {
         Some(asking.fold(self.shown_access(), |all, it| all.narrowed_by(&it.access)))
     }
 
-    /// Only its name tells what a rule admitted before someone edited it.
-    fn access_before_edit<'s>(&self, service: &'s Service, family: Family) -> Option<&'s Access> {
+    /// Only its name tells what a rule admitted before someone edited it. The name for the Internet needs no record.
+    fn access_before_edit(&self, service: &Service, family: Family) -> Option<Access> {
         let (resource, listed) =
             (self.rule.resource, self.rule.ports().into_iter().flatten().collect());
-        service.versions().map(|it| &it.access).find(|access| {
+        let known = service.versions().map(|it| it.access.clone());
+        known.chain([Access::internet()]).find(|access| {
             let shapes = Shape::allowing(access, family, &listed);
             shapes.iter().any(|it| it.name(Form::of(resource)) == resource.name)
         })
