@@ -91,7 +91,10 @@ impl Executor {
     pub fn follow<'w>(&mut self, reads: &Reads, writes: &'w [Write]) -> Vec<&'w Write> {
         let now = now();
         self.inventory.follow(reads, now);
-        let mut ready = self.queue.admit(writes, &self.inventory.observed.pending, now);
+        let observed = &self.inventory.observed;
+        let unread = reads.fresh.iter().filter(|it| !observed.confirmed.contains(it));
+        let unread = unread.map(|it| &it.scope).collect();
+        let mut ready = self.queue.admit(writes, &observed.pending, &unread, now);
         ready.retain(|write| self.inventory.is_fresh_for(write, now));
         ready
     }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use arm::ErrorKind;
-use azure::ResourceId;
+use azure::{ResourceId, Scope};
 use reconcile::{Action, Effect, Problem, Write, backoff};
 use serde_json::Value;
 
@@ -33,6 +33,7 @@ pub struct Queue {
 
 /// The writes to one target since plans last wanted nothing of it.
 struct Attempts {
+    scope: Scope,
     resource: ResourceId,
     fingerprint: u64,
     /// How often in a row this very write was sent.
@@ -51,15 +52,19 @@ struct Pause {
 }
 
 impl Queue {
+    /// `unread` has the scopes of which the plan awaits a fresh read. It may yet want a failed write there.
     pub fn admit<'w>(
         &mut self,
         writes: &'w [Write],
         pending: &BTreeMap<ResourceId, Effect>,
+        unread: &BTreeSet<&Scope>,
         now: Instant,
     ) -> Vec<&'w Write> {
         let targets: BTreeSet<_> = writes.iter().map(|write| &write.target).collect();
         self.attempts.retain(|target, attempts| {
-            targets.contains(target) || pending.contains_key(&attempts.resource)
+            targets.contains(target)
+                || pending.contains_key(&attempts.resource)
+                || (attempts.failures > 0 && unread.contains(&attempts.scope))
         });
         self.wrote_whole.retain(|id| pending.contains_key(id) || targets.contains(id));
         self.turns.regroup(self.attempts.iter().filter_map(|(target, attempts)| {
@@ -117,6 +122,7 @@ impl Queue {
         let scope_error = before.and_then(|it| it.scope_error.clone());
         scope_error.iter().for_each(|error| self.turns.retried(error, now));
         let attempts = Attempts {
+            scope: write.effect.scope.clone(),
             resource: write.resource.clone(),
             fingerprint,
             repeats,
@@ -243,7 +249,7 @@ fn fingerprint(write: &Write) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use azure::{Kind, ResourceGroup, Scope};
+    use azure::{Kind, ResourceGroup};
     use serde_json::json;
 
     use super::*;
@@ -273,7 +279,7 @@ mod tests {
         result: &arm::Result<()>,
         now: Instant,
     ) -> Vec<String> {
-        let admitted = queue.admit(writes, &BTreeMap::new(), now);
+        let admitted = queue.admit(writes, &BTreeMap::new(), &BTreeSet::new(), now);
         for write in &admitted {
             queue.sent(write, now);
             queue.write_done(&write.target, &write.effect, result, now);

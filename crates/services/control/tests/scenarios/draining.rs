@@ -321,3 +321,22 @@ async fn nothing_is_drained_that_azure_would_not_honour_or_nobody_could_undo() {
     rig.restart().await;
     assert_eq!(settled_states(&mut rig).await, "---");
 }
+
+/// Such a write is planned only after a fresh read, and its backoff must outlast that gap.
+#[tokio::test(start_paused = true)]
+async fn a_failing_write_that_carries_admin_states_keeps_its_backoff() {
+    for (status, code) in [(409, "ScopeLocked"), (500, "InternalServerError")] {
+        let mut counts = Vec::new();
+        for (is_leaving, states) in [(false, "---"), (true, "D--")] {
+            let mut rig = serving(json!({}), service("web", &[80], &[])).await;
+            taint(&mut rig, "pool000000", is_leaving);
+            assert_eq!(settled_states(&mut rig).await, states);
+            rig.sim.inject(put(Effect::reply(status, code), "/loadBalancers/"));
+            rig.sim.clear_calls();
+            rig.apply(service("web", &[80, 81], &[]));
+            rig.run_for(60 * SECOND).await;
+            counts.push(rig.writes().len());
+        }
+        assert!((2..=counts[0]).contains(&counts[1]), "{code}: {counts:?}");
+    }
+}
