@@ -140,3 +140,19 @@ async fn a_nic_that_our_write_left_failed_joins_the_next_pool() {
     rig.settle().await;
     assert_eq!(rig.members("kubernetes", "kubernetes"), ["as-0-nic"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_nic_and_a_failed_load_balancer_do_not_wait_for_each_other() {
+    let cluster = Cluster::new().dual_stack().availability_set("as", 2);
+    let mut rig = Rig::of(&cluster, json!({})).await;
+    rig.apply(with(service("web", &[80], &[]), "spec", "ipFamilies", json!(["IPv4", "IPv6"])));
+    rig.settle().await;
+    let nic = network_id("networkInterfaces/as-0-nic");
+    edit_configurations(&rig, &nic, |list| list[0]["properties"][POOLS] = json!([]));
+    for id in [nic, network_id("loadBalancers/kubernetes")] {
+        rig.sim.edit(&id, |it| it["properties"]["provisioningState"] = json!("Failed"));
+    }
+    rig.run_for(600 * SECOND).await;
+    assert_eq!(rig.get("loadBalancers/kubernetes")["properties"]["provisioningState"], "Succeeded");
+    assert_eq!(members(&rig), ["as-0-nic", "as-1-nic"]);
+}

@@ -14,7 +14,7 @@ use super::guard::Guard;
 use super::machines::{MachineEdits, read_members, read_models};
 use crate::assign::read_private_links;
 use crate::observe::ObservedBalancer;
-use crate::pools::{Fill, Join, NodeAddresses, PoolMembership, Pools};
+use crate::pools::{Fill, Join, Member, NodeAddresses, PoolMembership, Pools};
 
 const HELD: &str = "many Nodes vanished while their machines run, so the brake keeps them in the \
                     backend pool; see --brake-percent";
@@ -102,7 +102,10 @@ impl<'a> Filler<'_, '_, 'a> {
             addresses.extend(it.member.address(self.pool.family));
             guard.is_in_place_on(&addresses)
         };
-        for join in self.pool.joins.iter().filter(is_guarded) {
+        // Azure takes no new NIC into a Failed load balancer, whose repair may need that NIC sent as it is.
+        let is_failed = self.balancer.state() == State::Failed;
+        let is_taken = |it: &&Join<'_>| !(is_failed && matches!(it.member, Member::Nic(_)));
+        for join in self.pool.joins.iter().filter(is_taken).filter(is_guarded) {
             let edit = self.machines.edit(join.member, Some(join.node));
             edit.join.insert((join.slot, self.pool.id.clone()));
             edit.awaited_by.extend(waiting.clone());
