@@ -122,8 +122,9 @@ fn run_stages(
             .insert(id.clone(), pool.users.iter().map(|it| services[*it].id().clone()).collect());
         lessons.members.insert(id.clone(), pool.known_members.clone());
     }
+    let found = (take(&mut diff.findings), &diff.edited_addresses);
     (lessons.claims, plan.services) =
-        conclude(input, &view, services, &progress, &pools, &rendered, &mut diff);
+        conclude(input, &view, services, &progress, &pools, &rendered, found);
     let claimants = count_claimants(input, services);
     lessons.settled = find_settled(input, (services, &pools, &diff), (&plan, &lessons), &claimants);
     if !reuse.is_borne_out(&lessons.settled, &claimants) {

@@ -79,11 +79,11 @@ fn has_namesake_at_its_address(input: Input<'_>, claim: &Claim) -> bool {
 /// The node ports that the cluster's Services may have entries for. Kubernetes gives each to one Service at a time.
 pub fn opened_node_ports(input: Input<'_>) -> Ports {
     let staying = input.cluster.services.values().filter(|it| !it.is_leaving);
-    let opened = |it: &Service| {
+    let opened = staying.flat_map(|it| {
         let all = it.versions().flat_map(DesiredService::opened_node_ports);
-        all.filter(|port| it.asked().has_node_port(*port)).collect::<Vec<_>>()
-    };
-    staying.flat_map(|it| opened(it)).collect()
+        all.filter(|port| it.asked().has_node_port(*port))
+    });
+    opened.collect()
 }
 
 fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {

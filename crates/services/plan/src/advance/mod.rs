@@ -24,7 +24,8 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{Blocked, Step, View, refuse, wait};
 
 pub use self::closed::{is_closed, is_unlisted};
-use self::flow::{Flow, are_in_place, flows, is_changing, is_restricted_in_time};
+use self::flow::{Flow, flows, is_changing};
+pub use self::flow::{are_in_place, is_restricted_in_time};
 use crate::adopt::ObservedService;
 use crate::assign::{Assignment, Intent, Target, TargetFrontend, same_rule};
 use crate::input::Input;
@@ -49,8 +50,8 @@ pub struct Progress<'a> {
     pub former: Vec<(&'a ObservedFrontend<'a>, Phase)>,
     /// Whatever it has besides its target is to go now.
     pub is_retiring: bool,
-    /// Its change has come so far that its target has its rules, entries and machines, and it has no other rule.
-    pub has_moved: bool,
+    /// Its target has its addresses, rules and machines, and it has no rule on another load balancer.
+    pub is_only_at_target: bool,
     /// The traffic that its target asks for, on addresses that we hold.
     pub flows: Vec<Flow>,
     /// Which of its other entries stay.
@@ -92,7 +93,7 @@ fn progress<'a>(
         may_attach: false,
         former: Vec::new(),
         is_retiring: false,
-        has_moved: false,
+        is_only_at_target: false,
         flows: Vec::new(),
         keeps: Keeps::Everything,
         blocked: None,
@@ -248,13 +249,10 @@ impl<'a> Progress<'a> {
             (true, true) => Keeps::Denials,
             (_, false) => Keeps::Everything,
         };
-        self.has_moved = service.claim.is_changing
-            && is_held
+        self.is_only_at_target = is_held
             && !has_rules_elsewhere
             && matches!(fill, Ok(Fill::Confirmed))
-            && target.frontends().all(|it| !it.is_trial && it.address.is_some())
-            && are_in_place(input, &self.flows, |_| true)
-            && is_restricted_in_time(input, target, &self.flows);
+            && target.frontends().all(|it| !it.is_trial && it.address.is_some());
         self.block_on(fill.and_then(|fill| match fill {
             Fill::Confirmed => Ok(()),
             Fill::Changing | Fill::Coming => wait("putting machines in its backend pool"),

@@ -135,6 +135,15 @@ impl<'a> Target<'a> {
             })
     }
 
+    /// Its held addresses, and then the additional ones.
+    pub fn status_addresses(&self) -> Vec<IpAddr> {
+        let mut addresses: Vec<_> = self.held_addresses().collect();
+        for address in &self.desired().additional_addresses {
+            addresses.extend((!addresses.contains(address)).then_some(*address));
+        }
+        addresses
+    }
+
     /// Whether it is what Azure confirmed last. The status says so, unless it lags or has no record.
     pub(super) fn is_last_confirmed(&self, it: &ObservedService<'_>) -> bool {
         if it.is_status_behind() {

@@ -1,7 +1,6 @@
 //! What to tell each Service's owner.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use reconcile::Blocked;
 
@@ -23,18 +22,13 @@ pub fn unplanned(service: &Service, blocked: &Blocked) -> Report {
 
 pub fn report(
     service: &Assignment<'_>,
-    is_serving: bool,
+    has_moved: bool,
     unfinished: Option<Blocked>,
     finding: Finding,
 ) -> Report {
     let it = service.service();
-    let has_left = |target: &&Target<'_>| {
-        is_serving && it.reported.iter().any(|old| !addresses(target).contains(old))
-    };
-    let (confirmed, moved) = match unfinished {
-        None => (service.target().map(confirm), None),
-        Some(_) => (None, service.target().filter(has_left).map(confirm)),
-    };
+    let confirmed = service.target().filter(|_| unfinished.is_none()).map(confirm);
+    let moved = service.target().filter(|_| has_moved).map(confirm);
     let mut blocked = service.blocked.clone();
     unfinished.into_iter().for_each(|it| it.add_to(&mut blocked));
     let outcome = match (blocked, &confirmed) {
@@ -49,15 +43,7 @@ pub fn report(
 
 fn confirm(target: &Target<'_>) -> Confirmed {
     let (revision, balancer) = (target.revision.clone(), target.balancer.name().into());
-    Confirmed { revision, balancer, addresses: addresses(target) }
-}
-
-fn addresses(target: &Target<'_>) -> Vec<IpAddr> {
-    let mut addresses: Vec<_> = target.held_addresses().collect();
-    for address in &target.desired().additional_addresses {
-        addresses.extend((!addresses.contains(address)).then_some(*address));
-    }
-    addresses
+    Confirmed { revision, balancer, addresses: target.status_addresses() }
 }
 
 fn blocked_outcome(service: &Service, blocked: Blocked) -> Outcome {
