@@ -26,11 +26,13 @@ pub enum OrphanKind {
     /// A Local Service's own backend pool, once no rule uses it.
     Pool,
     PublicIp,
+    /// A security rule of the in-tree provider.
+    SecurityRule,
 }
 
 impl OrphanKind {
-    pub const ALL: [Self; 5] =
-        [Self::Frontend, Self::Rule, Self::Probe, Self::Pool, Self::PublicIp];
+    pub const ALL: [Self; 6] =
+        [Self::Frontend, Self::Rule, Self::Probe, Self::Pool, Self::PublicIp, Self::SecurityRule];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -39,6 +41,7 @@ impl OrphanKind {
             Self::Probe => "probe",
             Self::Pool => "pool",
             Self::PublicIp => "public_ip",
+            Self::SecurityRule => "security_rule",
         }
     }
 }

@@ -35,7 +35,10 @@ pub fn find<'a>(
             .filter(|it| it.is_ours)
             .for_each(|it| search.look_through(it));
     }
-    services.iter().filter(|it| it.observed.is_absent).for_each(|it| search.look_at_pools_of(it));
+    for absent in services.iter().filter(|it| it.observed.is_absent) {
+        search.look_at_pools_of(absent);
+        search.look_at_legacy_rules_of(absent);
+    }
     input.network.ips.all.iter().for_each(|ip| search.look_at(view, ip));
     search.found
 }
@@ -125,6 +128,17 @@ impl<'a> Search<'a> {
                     service,
                     keys,
                 });
+            }
+        }
+    }
+
+    fn look_at_legacy_rules_of(&mut self, absent: &Assignment<'a>) {
+        let Some(group) = self.input.network.group() else { return };
+        for rule in group.open_ended_rules_of(absent.id()) {
+            if let service @ Some(_) = self.absent_namesake(&rule.name) {
+                let (kind, id) =
+                    (OrphanKind::SecurityRule, group.id().child("securityRules", &rule.name));
+                self.found.insert(Orphan { kind, id, address: None, service, keys: Vec::new() });
             }
         }
     }

@@ -184,6 +184,11 @@ async fn an_address_survives_a_move_and_a_shared_one_blocks_it() {
         rig.settle().await;
         rig.assert_refused("a", "cannot move");
         assert_eq!(home(&rig, "a"), format!("lb2{suffix}"));
+
+        let ruleless = [(INTERNAL, kind), (IPV4, &address), ("port_443_no_lb_rule", "true")];
+        rig.apply(service("b", &[443], &ruleless));
+        rig.settle().await;
+        rig.assert_refused("a", "Service default/b shares it");
         rig.assert_leaks_nothing().await;
     }
 }

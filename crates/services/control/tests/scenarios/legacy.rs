@@ -1,6 +1,8 @@
 //! Clusters that the in-tree provider once ran.
 
+use reconcile::Policy;
 use serde_json::json;
+use services_plan::OrphanKind;
 use sim::cluster::network_id;
 
 use crate::rig::*;
@@ -57,6 +59,30 @@ async fn an_old_rule_is_reported_and_goes_with_its_service() {
         rig.openings(),
         ["Allow Internet > 198.51.100.8:22", "Allow Internet > 198.51.100.9:443"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_rule_to_any_address_is_an_orphan_until_it_is_removed() {
+    let mut rig = old_cluster().await;
+    let name = rig.id("a").to_string();
+    rig.force_delete("a");
+    for collection in ["loadBalancingRules", "probes", "frontendIPConfigurations"] {
+        rig.edit("loadBalancers/kubernetes", collection, |all| {
+            all.retain(|it| !it["name"].as_str().unwrap().starts_with(&name))
+        });
+    }
+    // A namesake deletes the old public IP, and then nothing else is left of the old Service.
+    rig.apply(service("a", &[81], &[]));
+    rig.restart().await;
+    rig.settle().await;
+    let kinds: Vec<_> = rig.plan.orphans.iter().map(|it| it.kind).collect();
+    assert_eq!((kinds, old_rules(&rig).len()), (vec![OrphanKind::SecurityRule], 2));
+
+    let mut policy = Policy::default();
+    policy.orphan_grace = Some(60 * SECOND);
+    rig.set_policy(policy).await;
+    rig.run_for(300 * SECOND).await;
+    assert_eq!((rig.plan.orphans.len(), old_rules(&rig).len()), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,6 +54,11 @@ impl<'a> Taken<'a> {
         self.users.get(&address).is_some_and(|users| users.len() > 1)
     }
 
+    /// Another Service that claims or pins the address.
+    pub fn neighbour_at(&self, address: IpAddr, service: &ServiceId) -> Option<&'a Service> {
+        self.users.get(&address)?.iter().map(|it| it.service).find(|it| it.id != *service)
+    }
+
     /// Of the Services that ask for an address without a frontend, the oldest that can makes one.
     pub fn may_reserve(
         &self,

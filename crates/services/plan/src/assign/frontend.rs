@@ -271,10 +271,13 @@ impl<'a> FrontendResolver<'_, 'a> {
         let link =
             network.private_link_on(frontend.balancer, frontend.name()).filter(|it| !it.is_ours);
         let user = frontend.user_besides(self.service.id()).or(link.map(|it| &it.resource.name));
-        let obstacle = match user {
-            Some(user) => format!("{user} uses it"),
-            None if !self.may_take(frontend) => format!("frontend {} has it", frontend.name()),
-            None => return Ok(()),
+        let neighbour =
+            frontend.address.and_then(|it| self.taken.neighbour_at(it, self.service.id()));
+        let obstacle = match (user, neighbour) {
+            (Some(user), _) => format!("{user} uses it"),
+            _ if self.may_take(frontend) => return Ok(()),
+            (None, Some(neighbour)) => format!("Service {} shares it", neighbour.key),
+            (None, None) => format!("frontend {} has it", frontend.name()),
         };
         refuse_move(self.input, self.view, self.service.id(), frontend, self.balancer, &obstacle)
     }

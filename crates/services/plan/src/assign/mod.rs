@@ -110,12 +110,12 @@ impl<'a> Assignment<'a> {
             && observed.rules().all(|(_, at)| at.address.is_some_and(|it| it != address))
     }
 
-    /// Whether it also serves at an address of its status, so that the one which it has left can go.
+    /// Whether it also has a frontend at an address of its status, so that the one which it has left can go.
     pub fn gives_up(&self, input: Input<'_>, address: IpAddr) -> bool {
-        let (service, mut rules) = (self.service(), self.observed.rules());
+        let (service, mut frontends) = (self.service(), self.observed.frontends());
         self.has_left(address)
             && input.repairs_drift_of(service)
-            && rules.any(|(_, at)| at.address.is_some_and(|it| service.reported.contains(&it)))
+            && frontends.any(|at| at.address.is_some_and(|it| service.reported.contains(&it)))
     }
 
     /// The pools that were made for it alone and that Azure shows, each with its load balancer.

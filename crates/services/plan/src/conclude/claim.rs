@@ -2,6 +2,7 @@
 
 use azure::Kind;
 
+use crate::advance::{Keeps, Progress};
 use crate::assign::{Assignment, Intent, Target, leaves_last_applied};
 use crate::diff::Finding;
 use crate::input::Input;
@@ -14,6 +15,7 @@ use crate::render::{Admitted, OnNodes};
 pub fn next_claim<'a>(
     input: Input<'a>,
     service: &Assignment<'a>,
+    progress: &Progress<'a>,
     pools: &Pools<'a>,
     finding: &Finding,
     on_nodes: &OnNodes,
@@ -31,6 +33,10 @@ pub fn next_claim<'a>(
         Intent::Serve(target) if is_finished => shrunk(input, service, target, pools),
         _ => service.claim.clone(),
     };
+    // An empty pool keeps the claim from shrinking, but the rules that were to deny are gone all the same.
+    if let Some(target) = service.target().filter(|_| progress.keeps == Keeps::Nothing) {
+        claim.denies &= claim.denies_addresses || target.desired().access.denies_others;
+    }
     if finding.is_written && service.target().is_some_and(|it| leaves_last_applied(observed, it)) {
         claim.moved_from = observed.service.recorded_digest().map(String::from);
     }
@@ -90,6 +96,7 @@ fn has_orphans(input: Input<'_>, service: &Assignment<'_>, pools: &Pools<'_>) ->
         || network.ips.tagged_with(&service.service().key).any(is_its)
         || service.claim.resources_of(Kind::PUBLIC_IP).any(may_be_left)
         || service.own_pools(input).next().is_some()
+        || network.group().is_some_and(|it| it.open_ended_rules_of(service.id()).next().is_some())
         || observed.rules_known.is_err()
         || network.shows_entries().is_err()
         || (!service.claim.node_ports.is_empty() && pools.addresses.is_whole.is_err())

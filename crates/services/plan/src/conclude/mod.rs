@@ -37,7 +37,15 @@ pub fn conclude<'a>(
         let unfinished = unfinished(view, service, &progress[position], &finding);
         let on_nodes =
             rendered.security_group.as_ref().map_or(&unchanged, |it| &it.on_nodes[position]);
-        let claim = next_claim(input, service, pools, &finding, on_nodes, unfinished.is_none());
+        let claim = next_claim(
+            input,
+            service,
+            &progress[position],
+            pools,
+            &finding,
+            on_nodes,
+            unfinished.is_none(),
+        );
         claims.extend(claim.map(|claim| (service.id().clone(), claim.into())));
         if !service.observed.is_absent {
             let has_moved = unfinished.is_some()

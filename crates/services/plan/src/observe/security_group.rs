@@ -93,6 +93,15 @@ impl<'a> ObservedGroup<'a> {
             || self.legacy_rules.iter().any(names_it)
     }
 
+    /// The in-tree provider's rules for the Service that name no address, and so do not close with one.
+    pub fn open_ended_rules_of(
+        &self,
+        service: &ServiceId,
+    ) -> impl Iterator<Item = &'a SecurityRule> {
+        let own = self.legacy_rules.iter().filter(move |it| it.owner.as_ref() == Some(service));
+        own.map(|it| it.resource).filter(|it| is_open_ended(it))
+    }
+
     /// Whether the rules on the address do all that a rule of this shape would.
     pub fn has(&self, wanted: &Shape, address: IpAddr) -> bool {
         let shapes = self.rules_at(address).filter_map(|rule| rule.shape.as_ref());
@@ -181,6 +190,10 @@ pub fn admits_more_than(rule: &SecurityRule, access: &Access, family: Family) ->
     !rule.properties.denies() && !rule.properties.all_sources().all(|it| access.admits(it, family))
 }
 
+fn is_open_ended(rule: &SecurityRule) -> bool {
+    rule.properties.all_destinations().any(|it| it == ANY)
+}
+
 /// The in-tree provider named its rules `{Service}-TCP-80-Internet` and `shared-TCP-80-Internet`.
 pub struct LegacyRule<'a> {
     pub resource: &'a SecurityRule,
@@ -203,16 +216,16 @@ impl<'a> LegacyRule<'a> {
             }
             _ => None,
         })?;
-        let is_open_ended = || resource.properties.all_destinations().any(|it| it == ANY);
         let shares_it = |it: &Service| {
             it.asked().has_legacy_shared_rule && it.asked().frontend_ports().contains(&port)
         };
         // A rule for any destination is the cluster's only if one of its Services is behind it.
         let is_ours = match &owner {
-            Some(owner) => !is_open_ended() || is_the_clusters(owner),
+            Some(owner) => !is_open_ended(resource) || is_the_clusters(owner),
             None => {
                 parts.first() == Some(&"shared")
-                    && (!is_open_ended() || cluster.services.values().any(|it| shares_it(it)))
+                    && (!is_open_ended(resource)
+                        || cluster.services.values().any(|it| shares_it(it)))
             }
         };
         is_ours.then_some(Self { resource, owner, port })

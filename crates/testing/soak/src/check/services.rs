@@ -153,9 +153,13 @@ impl Checker {
     /// its address cannot leave a load balancer on which a neighbour uses it, or someone's probe needs a frontend.
     pub fn refused(&mut self, service: &Value, is_refused: bool) -> bool {
         let owner = owner(service);
+        // A neighbour that has settled without a rule must keep its address all the same.
+        let neighbours = self.services.iter().filter(|(it, _)| **it != owner);
+        let kept: BTreeSet<_> =
+            neighbours.flat_map(|(_, it)| it.settled.iter().flatten()).collect();
         let is_shared = |it: &Frontend| {
-            it.rules.len()
-                > self.now.rules_of(owner).filter(|(at, _)| at.address == it.address).count()
+            let own = self.now.rules_of(owner).filter(|(at, _)| at.address == it.address);
+            it.rules.len() > own.count() || kept.contains(&it.address)
         };
         let is_named_after_it = |address| {
             self.parts().iter().any(|it| it.owner() == owner && it.address == Some(address))
