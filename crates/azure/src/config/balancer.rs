@@ -98,10 +98,12 @@ impl PreConfigured {
     }
 }
 
+pub const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
+
 impl ProbeMode {
     pub(super) fn read(file: &Table<'_>) -> Result<Self> {
         const PORT: &str = "clusterServiceSharedLoadBalancerHealthProbePort";
-        let port = u16::try_from(file.count(PORT)?.unwrap_or(10256))
+        let port = u16::try_from(file.count(PORT)?.unwrap_or(KUBE_PROXY_HEALTH_PORT.into()))
             .map_err(|_| file.error(PORT, "must be a port, at most 65535"))?;
         let path = file.text("clusterServiceSharedLoadBalancerHealthProbePath")?;
         let choices = [("servicenodeport", false), ("shared", true)];

@@ -17,7 +17,9 @@ mod yaml;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use balancer::{BalancerConfig, PoolType, PreConfigured, ProbeMode, Sku};
+pub use balancer::{
+    BalancerConfig, KUBE_PROXY_HEALTH_PORT, PoolType, PreConfigured, ProbeMode, Sku,
+};
 pub use cloud::{Cloud, instance_metadata_endpoint};
 pub use credential::{Application, Credential, ManagedIdentity, Proof, Secret, VaultSecret};
 pub use pacing::{Backoff, Pacing, RateLimit};

@@ -1,6 +1,6 @@
 //! The last steps, from the Node to a Pod.
 
-use azure::config::ProbeMode;
+use azure::config::{KUBE_PROXY_HEALTH_PORT, ProbeMode};
 use services_plan::is_ready;
 use services_trace::addresses::Addresses;
 use services_trace::{Backend, Clients, Forwarding, REPAIR};
@@ -8,8 +8,6 @@ use services_trace::{Backend, Clients, Forwarding, REPAIR};
 use super::path::Tracer;
 use super::{Stage, Verdict};
 use crate::words::{count, some_of};
-
-const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
 impl Tracer<'_> {
     /// Whether the probe passes only on Nodes that have an endpoint.

@@ -117,7 +117,8 @@ impl Reporter {
         }
         if is_edited {
             record.progress = Progress::Edited(now());
-            record.warned.clear();
+            // What blocked the Service still does until the edit is applied, and that is no news.
+            record.warned.retain(|notice, _| Unreachable::REASONS.contains(&notice.reason));
         }
     }
 

@@ -268,3 +268,29 @@ async fn a_refused_services_probe_follows_its_traffic_policy() {
         rig.assert_quiet().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_local_service_without_node_ports_keeps_a_live_probe_when_its_change_of_policy_is_refused()
+ {
+    let with_node_port = service("web", &[80], &[BAD]);
+    let mut without = service("web", &[80], &[]);
+    without["spec"]["ports"][0]["nodePort"].take();
+    let local = with(without.clone(), "spec", "externalTrafficPolicy", "Local".into());
+    let local = with(local, "spec", "healthCheckNodePort", 32000.into());
+    let node_port = with_node_port["spec"]["ports"][0]["nodePort"].clone();
+    for (edit, why, port) in
+        [(with_node_port, BAD.0, node_port), (without, "nodePort", 10256.into())]
+    {
+        let mut rig = Rig::new().await;
+        rig.apply(local.clone());
+        rig.settle().await;
+        rig.apply(edit);
+        rig.settle().await;
+        rig.assert_refused("web", why);
+        let balancer = rig.get("loadBalancers/kubernetes");
+        let probed: Vec<_> =
+            items(&balancer["properties"]["probes"]).map(|it| &it["properties"]["port"]).collect();
+        assert_eq!(probed, [&port]);
+        rig.assert_quiet().await;
+    }
+}

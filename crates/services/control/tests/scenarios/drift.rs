@@ -228,3 +228,20 @@ async fn a_restriction_that_is_put_back_before_the_status_shows_its_removal_is_n
     rig.settle().await;
     assert_eq!(rig.openings(), openings);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_refused_edit_and_its_undoing_change_is_no_drift() {
+    let (web, bad) = (service("web", &[80], &[]), service("web", &[80], &[BAD]));
+    let local = with(bad, "spec", "externalTrafficPolicy", "Local".into());
+    let local = with(local, "spec", "healthCheckNodePort", 32000.into());
+    for edit in [service("web", &[80], &[(INTERNAL, "yes")]), local] {
+        let mut rig = serving(Drift::Repair, [web.clone()]).await;
+        for version in [edit, web.clone()] {
+            rig.sim.clear_calls();
+            rig.apply(version);
+            assert!(!rig.run_until(60 * SECOND, |rig| !drift(rig, "web").is_empty()).await);
+            assert_eq!(rig.writes().len(), 1);
+        }
+        assert!(rig.is_ready("web"));
+    }
+}

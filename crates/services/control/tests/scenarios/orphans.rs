@@ -1,7 +1,7 @@
 //! What Services leave behind when their finalizers are removed by hand.
 
 use reconcile::Policy;
-use serde_json::json;
+use serde_json::{Value, json};
 use services_plan::OrphanKind;
 
 use crate::rig::*;
@@ -156,6 +156,33 @@ async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
     assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
 }
 
+fn on_node_port(name: &str, annotations: &[(&str, &str)]) -> Value {
+    let mut service = service(name, &[80], &[annotations, &[NO_FLOAT]].concat());
+    service["spec"]["ports"][0]["nodePort"] = 31001.into();
+    service
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_cluster_on_the_same_load_balancer_keeps_its_rule_to_a_node_port_like_ours() {
+    let keys = json!({"loadBalancerName": "shared"});
+    let mut rig = Rig::of(&sim::cluster::Cluster::new(), keys).await;
+    rig.settings.cluster_name = "other".into();
+    rig.restart().await;
+    rig.apply(on_node_port("theirs", &[(INTERNAL, "true")]));
+    rig.settle().await;
+    let rules = |rig: &Rig| {
+        let balancer = rig.get("loadBalancers/shared-internal");
+        items(&balancer["properties"]["loadBalancingRules"]).count()
+    };
+    rig.force_delete("theirs");
+    rig.settings.cluster_name = "kubernetes".into();
+    rig.ledger.clear();
+    rig.restart().await;
+    rig.apply(on_node_port("ours", &[]));
+    rig.run_for(60 * SECOND).await;
+    assert_eq!(rules(&rig), 1, "{:#?}", rig.summary());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_newcomer_on_an_orphans_address_leaves_its_security_rules() {
     let mut rig = Rig::new().await;
@@ -189,16 +216,11 @@ async fn an_orphans_frontend_without_rules_is_closed_and_outlasts_a_service_pinn
 
 #[tokio::test(start_paused = true)]
 async fn a_rule_to_a_node_port_goes_before_that_ports_next_user_is_opened() {
-    let on_port = |name, annotations: &[(&str, &str)]| {
-        let mut service = service(name, &[80], &[annotations, &[NO_FLOAT]].concat());
-        service["spec"]["ports"][0]["nodePort"] = 31001.into();
-        service
-    };
     for (successor, is_fragile) in
         [(INTERNAL, "true"), (INTERNAL, "false")].into_iter().zip([true, false])
     {
         let mut rig = Rig::new().await;
-        rig.apply(on_port("api", &GUARDED));
+        rig.apply(on_node_port("api", &GUARDED));
         rig.settle().await;
         rig.force_delete("api");
         rig.settle().await;
@@ -206,7 +228,7 @@ async fn a_rule_to_a_node_port_goes_before_that_ports_next_user_is_opened() {
         assert!(has_rule(&rig));
 
         rig.sim.inject(put(sim::Effect::reply(409, "ScopeLocked"), "/loadBalancers/"));
-        rig.apply(on_port("next", &[successor, (RANGES, "0.0.0.0/0")]));
+        rig.apply(on_node_port("next", &[successor, (RANGES, "0.0.0.0/0")]));
         rig.run_for(30 * SECOND).await;
         assert!(has_rule(&rig) && !rig.is_ready("next"));
         assert!(!rig.openings().iter().any(|it| it.contains("0.0.0.0/0")), "{:#?}", rig.openings());

@@ -8,11 +8,11 @@ use foldhash::HashSet;
 use md5::{Digest, Md5};
 use reconcile::ServiceId;
 
-use super::service::PartsByService;
+use super::service::{ObservedService, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::{ObservedFrontend, frontend_port};
+use crate::observe::{ObservedBalancer, ObservedFrontend, frontend_port, node_port};
 use crate::parse::{AddressSource, DesiredService, Ports, Service};
 
 /// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
@@ -84,6 +84,32 @@ pub fn opened_node_ports(input: Input<'_>) -> Ports {
         all.filter(|port| it.asked().has_node_port(*port))
     });
     opened.collect()
+}
+
+/// The absent Service's node ports among the `opened`. Another cluster on the same load balancer has node ports
+/// of its own, and only its rules' pools tell its Services from ours.
+pub fn passed_on_ports(input: Input<'_>, absent: &ObservedService<'_>, opened: &Ports) -> Ports {
+    let is_a_nodes =
+        |address| input.cluster.nodes.values().any(|it| it.addresses.contains(&address));
+    let leads_to_us = |balancer: &ObservedBalancer<'_>, pool: &str| {
+        let mut members =
+            balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
+        names::is_cluster_pool(input.settings, pool)
+            || absent.claim.resources.contains(&names::pool_id(balancer.id(), pool))
+            || members.any(|it| it.properties.address().is_some_and(is_a_nodes))
+    };
+    let mut ports = &absent.claim.node_ports & opened;
+    for parts in &absent.parts {
+        for (rule, _) in &parts.rules {
+            let port = node_port(rule).filter(|it| ports.contains(it));
+            if let Some(port) =
+                port.filter(|_| !leads_to_us(parts.balancer, rule.properties.pool_name()))
+            {
+                ports.remove(&port);
+            }
+        }
+    }
+    ports
 }
 
 fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {

@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, Step, View};
 
 pub use self::absent::absent_services;
-use self::absent::opened_node_ports;
+use self::absent::{opened_node_ports, passed_on_ports};
 use self::clues::{claim_by_clues, claim_entries, claim_hidden_entries, claim_unfinished};
 use self::service::claim_shown;
 pub use self::service::{ObservedService, PartsByService};
@@ -85,7 +85,7 @@ pub fn adopt<'a>(
         }
         claim_entries(input, &mut it, &denied, is_current);
         if is_absent {
-            it.passed_on_ports = &it.claim.node_ports & &opened;
+            it.passed_on_ports = passed_on_ports(input, &it, &opened);
         }
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {

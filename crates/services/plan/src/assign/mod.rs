@@ -165,12 +165,19 @@ impl<'a> Assignment<'a> {
         }
     }
 
-    /// Whether Azure once confirmed its target, so that any difference is drift.
+    /// Whether Azure once confirmed its target.
     pub fn was_confirmed(&self) -> bool {
         self.target().is_some() && !self.claim.is_changing
     }
 
-    /// Whether its status also says that it is ready at its target's addresses.
+    /// Whether any difference is drift. A refused edit may amend the confirmed settings, and so does its undoing.
+    pub fn is_unedited(&self) -> bool {
+        let is_edited =
+            |it: &Applied| if self.is_refused() { it.is_amended } else { it.is_narrowed };
+        self.was_confirmed() && !self.service().applied.as_ref().is_some_and(is_edited)
+    }
+
+    /// Whether it was confirmed, and its status says that it is ready at its target's addresses.
     pub fn was_ready(&self) -> bool {
         let service = self.service();
         let mut addresses = self.target().into_iter().flat_map(Target::held_addresses);

@@ -135,7 +135,7 @@ impl<'v, 'a> Differ<'v, 'a> {
         make: impl FnOnce(&mut Self) -> Step<Write>,
     ) {
         for (&service, &may_be_drift) in changed {
-            if may_be_drift && self.services[service].was_confirmed() {
+            if may_be_drift && self.services[service].is_unedited() {
                 self.diff.findings[service].drift.insert(id.short().into());
             }
         }

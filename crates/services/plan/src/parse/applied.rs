@@ -5,6 +5,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use azure::config::{KUBE_PROXY_HEALTH_PORT, ProbeMode};
 use azure::{Config, Name};
 use k8s_openapi::api::core::v1 as core;
 use md5::{Digest, Md5};
@@ -38,7 +39,9 @@ pub struct Applied {
     pub balancer: Name,
     pub addresses: Vec<IpAddr>,
     /// It was recorded while the Service was refused, so it may admit less than the settings with its digest.
-    is_narrowed: bool,
+    pub is_narrowed: bool,
+    /// The present settings have changed what the record says.
+    pub is_amended: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,12 +146,10 @@ impl Applied {
         let (digest, record) = split(message)?;
         let record: Record<'_> = serde_json::from_str(record).ok()?;
         let text = record.service.get();
-        let Fields { annotations, mut spec } = serde_json::from_str(text).ok()?;
+        let Fields { annotations, spec: recorded } = serde_json::from_str(text).ok()?;
+        let mut spec = recorded.clone();
         follow_node_ports(&mut spec, &present.desired);
-        // The Nodes answer probes by the present policy, whatever Lazuli makes of the edit. Its pool stays.
-        let was_local = is_local(&spec);
-        spec.external_traffic_policy.clone_from(&present_spec.external_traffic_policy);
-        spec.health_check_node_port = present_spec.health_check_node_port;
+        follow_traffic_policy(&mut spec, present_spec, config);
         let annotations =
             annotations.into_iter().map(|(k, v)| (format!("{PREFIX}{k}"), v)).collect();
         let mut reader = Reader::new(&annotations);
@@ -156,10 +157,13 @@ impl Applied {
         if reader.finish().0.is_some() {
             return None;
         }
-        desired.is_local = was_local;
+        // Only its probes follow the policy. Its pool stays.
+        desired.is_local = is_local(&recorded);
         let is_narrowed = record.access.is_some();
         desired.access = record.access.unwrap_or(desired.access);
+        let unnarrowed = desired.clone();
         desired.narrow(&present.desired);
+        let is_amended = spec != recorded || desired != unnarrowed;
         // A settled Service keeps one copy of its settings.
         let revision = match desired == *present.desired && digest == present.digest {
             true => present.clone(),
@@ -172,6 +176,7 @@ impl Applied {
             balancer: record.load_balancer,
             addresses: record.addresses,
             is_narrowed,
+            is_amended,
         })
     }
 
@@ -181,11 +186,28 @@ impl Applied {
     }
 }
 
+/// The Nodes answer probes by the present policy, whatever Lazuli makes of the edit.
+fn follow_traffic_policy(
+    spec: &mut core::ServiceSpec,
+    present: &core::ServiceSpec,
+    config: &Config,
+) {
+    let lacks_node_port = spec.ports.iter().flatten().any(|it| it.node_port.is_none());
+    let probes_node_ports = !is_local(present) && config.probe_mode == ProbeMode::ServiceNodePort;
+    if is_local(spec) && probes_node_ports && lacks_node_port {
+        // Nothing is left to probe but kube-proxy itself, which answers at the same path.
+        spec.health_check_node_port = Some(KUBE_PROXY_HEALTH_PORT.into());
+    } else {
+        spec.external_traffic_policy.clone_from(&present.external_traffic_policy);
+        spec.health_check_node_port = present.health_check_node_port;
+    }
+}
+
 /// Kubernetes serves only a Service's present node ports.
 fn follow_node_ports(spec: &mut core::ServiceSpec, present: &DesiredService) {
     for declared in spec.ports.iter_mut().flatten() {
         let is_lost = |it: &Port| {
-            it.node_port.is_some_and(|number| !present.has_node_port((it.protocol, number)))
+            it.node_port.is_none_or(|number| !present.has_node_port((it.protocol, number)))
         };
         let Some(old) = Port::of(declared).filter(is_lost) else { continue };
         let same =

@@ -1,6 +1,6 @@
 //! The in-tree provider's security rules.
 //!
-//! An entry goes with the last Service behind it, or as soon as it admits more than a Service asks
+//! An entry goes with its Service, or the last that shares it, or as soon as it admits more than a Service asks
 //! for. Until then it is only reported, unless the operator asks for more: the oldest have the
 //! destination `*`, so other traffic may have come to rely on them.
 
@@ -40,10 +40,12 @@ pub fn render<'a>(
                 .zip(progress)
                 .enumerate()
                 .filter(|(_, (it, _))| it.observed.is_claimed);
-            let behind: Vec<Subject<'_>> = all
-                .clone()
-                .filter(|(_, (it, _))| is_behind(rule, destination, address, it))
-                .collect();
+            // Once its owner is forgotten, a rule is left to the Services at its address.
+            let owner = all.clone().find(|(_, (it, _))| rule.owner.as_ref() == Some(it.id()));
+            let others = all.clone().filter(|(_, (it, _))| {
+                owner.is_none() && is_behind(rule, destination, address, it)
+            });
+            let behind: Vec<Subject<'_>> = owner.into_iter().chain(others).collect();
             let users: Vec<_> = behind
                 .iter()
                 .filter(|(_, (it, progress))| uses(rule, address, it, progress))
@@ -96,7 +98,6 @@ fn is_behind(
     service: &Assignment<'_>,
 ) -> bool {
     match (&rule.owner, address) {
-        (Some(owner), _) if owner == service.id() => true,
         (_, Some(address)) => service.claim.addresses.contains(&address),
         (Some(_), None) => false,
         (None, None) => {
