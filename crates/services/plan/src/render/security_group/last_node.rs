@@ -8,7 +8,7 @@ use reconcile::Family;
 
 use super::deciders::{Deciders, Say};
 use super::grants::Grants;
-use crate::assign::Assignment;
+use crate::assign::{Assignment, Target};
 use crate::observe::{ObservedFrontend, node_port};
 use crate::parse::{Access, Ports};
 use crate::security_rule::Shape;
@@ -40,7 +40,10 @@ pub fn follow<'a>(
     let mut ports = node_ports(service);
     let loses_last_node = loses_last_node(deciders, service, &ports);
     let kept = admitted(deciders, service, &ports);
-    let built = service.target().filter(|it| it.is_built && !ports.is_empty());
+    // The target's sources say nothing of an old rule to a node port that it has no rule to.
+    let leads_to_all =
+        |it: &&Target<'_>| ports.is_subset(&it.rules().filter_map(node_port).collect());
+    let built = service.target().filter(|it| it.is_built && !ports.is_empty()).filter(leads_to_all);
     let served = built.map(|it| &it.desired().access).filter(|it| it.needs_rules());
     if kept.is_none() && served.is_none() {
         return OnNodes { loses_last_node, admitted: Admitted::AsRecorded };
