@@ -100,9 +100,13 @@ pub fn adopt<'a>(
     services
 }
 
-/// A status with an address that a settled claim lacks was written by another program.
+/// A status with an address that a settled claim lacks was written by another program, unless it is our own
+/// earlier report and the later one was lost.
 fn is_stale(claim: &Claim, service: &Service) -> bool {
-    !claim.is_changing
+    let is_earlier_report = service
+        .reported_record()
+        .is_some_and(|it| claim.moved_from.as_ref() == Some(&it.revision.digest));
+    !(claim.is_changing || is_earlier_report)
         && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
 }
 

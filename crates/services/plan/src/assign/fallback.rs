@@ -75,10 +75,7 @@ pub fn leaves_last_applied(it: &ObservedService<'_>, target: &Target<'_>) -> boo
 
 /// The last applied settings, unless the status has other addresses or Azure has confirmed later ones.
 fn standing_record<'a>(it: &ObservedService<'a>) -> Option<&'a Applied> {
-    it.service.applied.as_ref().filter(|applied| {
-        BTreeSet::from_iter(&applied.addresses) == BTreeSet::from_iter(&it.service.reported)
-            && !it.is_ahead_of_status()
-    })
+    it.service.reported_record().filter(|_| !it.is_ahead_of_status())
 }
 
 fn has_only_its_rules(it: &ObservedService<'_>, applied: &Applied) -> bool {

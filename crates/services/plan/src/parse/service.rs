@@ -1,5 +1,6 @@
 //! A Service as the planner takes it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use azure::{Config, Name, ResourceGroup, ResourceId};
@@ -144,6 +145,12 @@ impl Service {
     /// Whether it has been served with these settings. One that upstream served has no record, and counts.
     pub(crate) fn was_served_with(&self, revision: &Revision) -> bool {
         !self.reported.is_empty() && self.recorded_digest().is_none_or(|it| it == revision.digest)
+    }
+
+    /// Its last applied settings, unless another program has put other addresses in its status since.
+    pub(crate) fn reported_record(&self) -> Option<&Applied> {
+        let reported = BTreeSet::from_iter(&self.reported);
+        self.applied.as_ref().filter(|it| BTreeSet::from_iter(&it.addresses) == reported)
     }
 
     pub(crate) fn recorded_digest(&self) -> Option<&str> {
