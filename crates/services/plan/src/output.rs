@@ -54,12 +54,16 @@ pub struct Lessons {
     pub once_untagged: Vec<ResourceId>,
 }
 
-/// The instances and NICs that have been in a pool, and should still be.
+/// The instances and NICs that should be in a pool, and have been or are about to be.
 pub type KnownMembers = HashMap<ResourceId, MemberState>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MemberState {
-    /// The machine names the pool, and the load balancer has not been read since.
+    /// The machine has yet to name the pool.
+    Joining,
+    /// It named the pool when it was first seen, which may be the pool of a load balancer that was deleted since.
+    Found,
+    /// It has come to name the pool, and the load balancer has not been read since.
     Joined,
     Listed,
     /// Fresh reads of the two disagree, and more would not help.
@@ -75,7 +79,9 @@ impl Plan {
     /// Whether a machine names the pool, though its load balancer does not list it.
     pub fn knows_members_of(&self, pool: &ResourceId) -> bool {
         let members = self.lessons.as_ref().and_then(|lessons| lessons.members.get(pool));
-        members.is_some_and(|all| all.values().any(|state| *state != MemberState::Listed))
+        members.is_some_and(|all| {
+            all.values().any(|it| !matches!(it, MemberState::Joining | MemberState::Listed))
+        })
     }
 
     /// The writes that are not `ready` leave no record, so that nobody else's change can pass for theirs.

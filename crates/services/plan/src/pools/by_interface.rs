@@ -59,7 +59,7 @@ pub fn fill<'a>(
     let Filler { view, pool, listed, seen, may_shrink, .. } = filler;
     pool.lacks_nodes = !pool.is_pre_configured
         && pool.is_read.is_ok()
-        && pool.known_members.is_empty()
+        && pool.known_members.values().all(|it| *it == MemberState::Joining)
         && pool.listed.is_empty();
     // Of the members that are no Nodes of ours to look after, only the load balancer tells.
     let is_leaving =
@@ -184,7 +184,10 @@ impl<'a> Filler<'_, 'a> {
     /// Machines are listed seldom, but the load balancer is read every drift period. If it no longer
     /// lists a machine that named the pool, that machine is read again. Returns whether that read is awaited.
     fn note_present(&mut self, member: Member<'a>) -> bool {
-        let before = self.state_before(member).unwrap_or(MemberState::Joined);
+        let before = match self.state_before(member) {
+            Some(MemberState::Joining) => MemberState::Joined,
+            before => before.unwrap_or(MemberState::Found),
+        };
         let about = || format!("{} in {}", member.id(), self.pool.id);
         let mut is_read = |scope| self.view.confirm(&scope, &about()).is_ok();
         let state = match before {
@@ -193,6 +196,7 @@ impl<'a> Filler<'_, 'a> {
             MemberState::Joined if self.is_busy || !is_read(self.input.balancer_scope()) => {
                 Some(before)
             }
+            MemberState::Found if !is_read(self.input.balancer_scope()) => None,
             MemberState::Unlisted => Some(before),
             _ => is_read(member.scope()).then_some(MemberState::Unlisted),
         };
@@ -202,7 +206,8 @@ impl<'a> Filler<'_, 'a> {
 
     /// A machine that was in the pool and is not any more has been taken out by hand.
     fn is_to_rejoin(&mut self, member: Member<'a>, node: &Node) -> bool {
-        if self.state_before(member).is_none() {
+        if let None | Some(MemberState::Joining | MemberState::Found) = self.state_before(member) {
+            self.pool.known_members.insert(member.id().clone(), MemberState::Joining);
             return true;
         }
         self.pool.known_members.insert(member.id().clone(), MemberState::Joined);
