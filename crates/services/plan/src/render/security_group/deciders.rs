@@ -193,9 +193,12 @@ impl Entry {
 
     /// Whether the entry may have been written for one of the Service's rules.
     fn may_serve_a_rule_of(self, service: &Assignment<'_>) -> bool {
-        let is_for_any =
-            self.is_on_node || service.claim.additional_addresses.contains(&self.address);
+        let is_for_any = service.claim.additional_addresses.contains(&self.address);
         let is_for = |rule: &Rule, frontend: &ObservedFrontend<'_>| {
+            // A rule for all ports always floats, and upstream may open the Nodes for it all the same.
+            if self.is_on_node {
+                return !floats(rule) || backend_port(rule).is_none();
+            }
             // An internal IPv6 rule never floats, and upstream opens its frontend all the same.
             let names_frontend =
                 floats(rule) || (self.address.is_ipv6() && frontend.ip().is_none());
