@@ -71,6 +71,6 @@ pub fn examine_objects(objects: &Objects, config: &Config) -> Finding {
         return Check::Kubernetes.ok(counts);
     }
     let text = format!("Lazuli has served {}, but has stored no ledger", count(served, "Service"));
-    let remedy = "Let the controller get, create and update the Leases lazuli-services-ledger-0 to -15. If it may, pass its --leader-elect-resource-namespace here too. If they were deleted, restart it.";
+    let remedy = "Let the controller get, create and update the Leases lazuli-services-ledger-0 to -15. If it may, pass its --leader-elect-resource-namespace here too. It puts deleted ones back after 5 minutes.";
     Check::Kubernetes.finds(Level::Warning, text, remedy)
 }

@@ -201,6 +201,14 @@ async fn a_foreign_denial_is_named_in_a_condition_an_event_and_a_metric_until_it
     assert_eq!(api.wait_for_event("web", "SecurityRuleBlocks").await?.message, Some(found.message));
     wait_for_metric(&world, &controller, &blocked(1)).await?;
 
+    // An edit that leaves the denial in force does not repeat the Warning.
+    api.patch_service("web", json!({"spec": {"sessionAffinity": "ClientIP"}})).await?;
+    eventually("the edit to be applied", async || {
+        ensure!(api.wait_for_event("web", "EnsuredLoadBalancer").await?.count == Some(2));
+        Ok(())
+    })
+    .await?;
+
     edit_rules(&|rules| rules.retain(|it| it["name"] != "no-http"));
     api.wait_for_event("web", "Reachable").await?;
     eventually("the condition to go", async || {
@@ -210,6 +218,6 @@ async fn a_foreign_denial_is_named_in_a_condition_an_event_and_a_metric_until_it
     .await?;
     wait_for_metric(&world, &controller, &blocked(0)).await?;
     assert_eq!(api.wait_for_event("web", "SecurityRuleBlocks").await?.count, Some(1));
-    assert_eq!((api.service("other").await?, world.writes().len()), (other, writes));
+    assert_eq!((api.service("other").await?, world.writes().len()), (other, writes + 1));
     Ok(())
 }

@@ -24,6 +24,7 @@ const LONGEST_LOAD: Duration = Duration::from_secs(5);
 const TRIES_TO_LOAD: u32 = 5;
 const LONGEST_SAVE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const CHECK_PERIOD: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// A store's Leases: `{prefix}-0` to `{prefix}-{shards - 1}`. The chart's Role lists them.
@@ -50,6 +51,8 @@ pub struct LeaseStore {
     /// Holds back every shard, after a save in which none could be written.
     pause: Pause,
     has_warned: bool,
+    /// When the Leases were last compared with what was saved. Nothing tells the store of a deleted one.
+    checked: Instant,
 }
 
 #[derive(Default)]
@@ -67,7 +70,8 @@ impl LeaseStore {
     pub fn on(api: Api<Lease>, prefix: &str, shards: usize) -> Self {
         let shard = |number| (Shard::new(format!("{prefix}-{number}")), Pause::default());
         let shards = (0..shards.max(1)).map(shard).collect();
-        Self { api, prefix: prefix.into(), shards, pause: Pause::default(), has_warned: false }
+        let (pause, checked) = (Pause::default(), Instant::now());
+        Self { api, prefix: prefix.into(), shards, pause, has_warned: false, checked }
     }
 
     /// The entries of the shards that can be read. A missing Lease is an empty shard.
@@ -99,6 +103,10 @@ impl LeaseStore {
         for (key, value) in changes {
             let number = shard_of(&key, self.shards.len());
             self.shards[number].0.set(key, value);
+        }
+        if self.checked.elapsed() >= CHECK_PERIOD {
+            self.shards.iter_mut().for_each(|(shard, _)| shard.doubt());
+            self.checked = Instant::now();
         }
         let due = self.shards.iter_mut().filter(|(shard, pause)| {
             shard.has_unsaved() && pause.is_over() && self.pause.is_over()

@@ -29,6 +29,14 @@ impl Shard {
         self.unsaved.insert(key, value);
     }
 
+    /// Takes the saved entries for lost. They are still true, so the next write puts back any that the Lease lacks.
+    pub fn doubt(&mut self) {
+        for (key, value) in std::mem::take(&mut self.saved) {
+            self.unsaved.entry(key).or_insert(Some(value));
+        }
+        self.lease = None;
+    }
+
     pub fn has_unsaved(&self) -> bool {
         !self.unsaved.is_empty()
     }
@@ -80,10 +88,7 @@ impl Shard {
     /// Reads the entries, and returns the rest of the Lease.
     async fn fetch(&mut self, api: &Api<Lease>) -> kube::Result<Lease> {
         let Some(mut lease) = api.get_opt(&self.name).await? else {
-            // What a deleted Lease held is still true, so it is written again.
-            for (key, value) in std::mem::take(&mut self.saved) {
-                self.unsaved.entry(key).or_insert(Some(value));
-            }
+            self.doubt();
             let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
             return Ok(Lease { metadata, spec: None });
         };

@@ -126,3 +126,31 @@ async fn a_shard_that_is_too_large_holds_up_no_other() {
     it.save(set("foobar")).await;
     assert_eq!(keys(&server, 1000).await, ["foobar"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_or_damaged_lease_is_restored_although_nothing_changes() {
+    let server = Arc::<Mutex<Server>>::default();
+    let mut it = store(&server, 1);
+    it.save(set("a")).await;
+    type Mishap = fn(&mut Server);
+    let mishaps: [(Mishap, &[Method]); 3] = [
+        (|_| {}, &[Method::GET]),
+        (|it| it.leases.clear(), &[Method::GET, Method::POST]),
+        (
+            |it| {
+                let lease = it.leases.get_mut("ledger-0").unwrap();
+                lease["metadata"]["annotations"][shard::ANNOTATION] = "{".into();
+            },
+            &[Method::GET, Method::PUT],
+        ),
+    ];
+    for (mishap, calls) in mishaps {
+        mishap(&mut server.lock().unwrap());
+        server.lock().unwrap().calls.clear();
+        tokio::time::sleep(CHECK_PERIOD).await;
+        it.save(Vec::new()).await;
+        it.save(Vec::new()).await;
+        assert_eq!(server.lock().unwrap().calls, calls);
+        assert_eq!(keys(&server, 1).await, ["a"]);
+    }
+}
