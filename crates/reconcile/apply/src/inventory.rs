@@ -58,6 +58,8 @@ struct Schedule {
 struct SentWrite {
     sent: Instant,
     has_ended: bool,
+    /// The ETags that reads have shown while it was under way.
+    halfway: BTreeSet<String>,
 }
 
 pub struct Read {
@@ -156,7 +158,8 @@ impl Inventory {
     }
 
     pub fn sent(&mut self, write: &Write, now: Instant) {
-        self.writes.insert(write.resource.clone(), SentWrite { sent: now, has_ended: false });
+        let sent = SentWrite { sent: now, has_ended: false, halfway: BTreeSet::new() };
+        self.writes.insert(write.resource.clone(), sent);
         self.observed.pending.insert(write.resource.clone(), write.effect.clone());
     }
 
@@ -323,13 +326,17 @@ impl Inventory {
         // The read may have caught these halfway.
         let unfinished =
             self.writes_in(&read.scope).map(|(id, _)| id).filter(|id| !read.finished.contains(id));
-        for id in unfinished {
-            found.remove(id);
+        for id in &Vec::from_iter(unfinished.cloned()) {
+            if let Some((write, seen)) = self.writes.get_mut(id).zip(found.remove(id)) {
+                write.halfway.extend(seen.etag().map(String::from));
+            }
             found.extend(known.remove_entry(id));
         }
         for id in &read.finished {
             self.observed.pending.remove(id);
-            self.writes.remove(id);
+            if let Some(write) = self.writes.remove(id) {
+                self.superseded.add_passed(&read.scope, id, write.halfway, &found, now);
+            }
             known.remove(id);
         }
         if read.only.is_some() {

@@ -3,7 +3,7 @@
 //! ETags guard a write against a stale read, but nothing guards a conclusion: that a Service is
 //! ready, or that nothing of it is left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use azure::{Listing, ResourceId, Scope};
@@ -29,6 +29,20 @@ impl Superseded {
         if let Some(version) = version(known, id) {
             let key = (id.clone(), version.map(String::from));
             self.0.entry(scope.clone()).or_default().insert(key, now);
+        }
+    }
+
+    /// Reads have caught a write to the resource halfway, with these ETags. It has ended as `after` has it.
+    pub fn add_passed(
+        &mut self,
+        scope: &Scope,
+        id: &ResourceId,
+        etags: BTreeSet<String>,
+        after: &Listing,
+        now: Instant,
+    ) {
+        for etag in etags.into_iter().filter(|it| version(after, id) != Some(Some(it))) {
+            self.0.entry(scope.clone()).or_default().insert((id.clone(), Some(etag)), now);
         }
     }
 

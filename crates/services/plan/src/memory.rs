@@ -36,6 +36,7 @@ pub struct Memory {
     pub(crate) unwatched: BTreeSet<ResourceId>,
     pub(crate) never_confirmed: BTreeSet<ResourceId>,
     pub(crate) inherited: BTreeSet<ServiceId>,
+    pub(crate) unechoed: BTreeMap<ServiceId, Vec<IpAddr>>,
     /// The Services whose changes were in a resource's writes since the last one that succeeded.
     pub(crate) failed_changes: BTreeMap<ResourceId, BTreeSet<ServiceId>>,
     pub(crate) members: BTreeMap<ResourceId, KnownMembers>,
@@ -77,6 +78,7 @@ impl Memory {
         self.unwatched.clone_from(&lessons.unwatched);
         self.never_confirmed.clone_from(&lessons.never_confirmed);
         self.inherited.clone_from(&lessons.inherited);
+        self.unechoed.clone_from(&lessons.unechoed);
         self.members.clone_from(&lessons.members);
         self.strays = since(&self.strays, lessons.strays.iter(), now);
         let expired = self.strays.iter().filter(|(_, since)| now - **since >= STRAY_GRACE);

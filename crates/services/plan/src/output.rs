@@ -1,6 +1,7 @@
 //! What a plan returns.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use azure::ResourceId;
 use foldhash::HashMap;
@@ -48,6 +49,8 @@ pub struct Lessons {
     pub never_confirmed: BTreeSet<ResourceId>,
     /// The Services whose change was under way when this process started, and whose rules it has not had to write.
     pub inherited: BTreeSet<ServiceId>,
+    /// The addresses that this process has reported for a Service, until the watch shows them in its status.
+    pub unechoed: BTreeMap<ServiceId, Vec<IpAddr>>,
     pub members: BTreeMap<ResourceId, KnownMembers>,
     pub has_tags: BTreeMap<ResourceId, bool>,
     /// The resources that lacked the users' tags, and are gone.

@@ -10,7 +10,7 @@ use crate::adopt::{absent_services, adopt};
 use crate::advance::{Phase, advance};
 use crate::assign::assign;
 use crate::cluster::Cluster;
-use crate::conclude::{conclude, unplanned};
+use crate::conclude::{conclude, unechoed, unplanned};
 use crate::diff::diff;
 use crate::input::Input;
 use crate::lint::lint;
@@ -131,6 +131,7 @@ fn run_stages(
         return run_stages(paused, &SettledServices::new(), settings, cluster, observed, memory);
     }
     reuse.complete(input, &mut plan, &mut lessons);
+    lessons.unechoed = unechoed(input, &plan.services);
     let may_exist = |id: &ResourceId| {
         observed.listings.values().any(|listing| listing.contains_key(id))
             || config.security_group.as_ref() == Some(id)

@@ -12,7 +12,7 @@ use reconcile::{Blocked, ServiceId, View};
 use self::claim::next_claim;
 use self::moved::has_moved;
 use self::report::report;
-pub use self::report::unplanned;
+pub use self::report::{unechoed, unplanned};
 use crate::advance::Progress;
 use crate::assign::Assignment;
 use crate::diff::Finding;

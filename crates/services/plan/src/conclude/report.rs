@@ -1,11 +1,13 @@
 //! What to tell each Service's owner.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
-use reconcile::Blocked;
+use reconcile::{Blocked, ServiceId};
 
 use crate::assign::{Assignment, Intent, Target};
 use crate::diff::Finding;
+use crate::input::Input;
 use crate::parse::Service;
 use crate::report::{Confirmed, Outcome, Report};
 
@@ -39,6 +41,21 @@ pub fn report(
     };
     let notices = [&it.notices[..], &service.notices, &finding.notices].concat();
     Report { outcome, notices, drift: finding.drift, confirmed, moved }
+}
+
+/// The addresses last reported for each Service whose status, as last seen, has others.
+pub fn unechoed(
+    input: Input<'_>,
+    reports: &BTreeMap<ServiceId, Report>,
+) -> BTreeMap<ServiceId, Vec<IpAddr>> {
+    let differing = |(id, report): (&ServiceId, &Report)| {
+        let addresses =
+            report.addresses().or_else(|| input.memory.unechoed.get(id).map(Vec::as_slice))?;
+        let service = input.cluster.services.get(id)?;
+        (service.reported != addresses && !service.is_leaving)
+            .then(|| (id.clone(), addresses.into()))
+    };
+    reports.iter().filter_map(differing).collect()
 }
 
 fn confirm(target: &Target<'_>) -> Confirmed {
