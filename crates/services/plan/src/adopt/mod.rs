@@ -106,8 +106,8 @@ fn is_stale(claim: &Claim, service: &Service) -> bool {
     let is_earlier_report = service
         .reported_record()
         .is_some_and(|it| claim.moved_from.as_ref() == Some(&it.revision.digest));
-    !(claim.is_changing || is_earlier_report)
-        && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
+    let is_explained = claim.is_changing || is_earlier_report;
+    !is_explained && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
 }
 
 /// Whether an edit that the claim has missed may have narrowed whom it says that the Service admits.
