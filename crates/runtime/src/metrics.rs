@@ -87,7 +87,7 @@ impl Metrics {
         );
         registry.register(
             "lazuli_orphans",
-            "What is left in Azure of Services that no longer exist: a frontend, rule, probe, pool or public_ip",
+            "What is left in Azure of Services that no longer exist: a frontend, rule, probe, pool, public_ip or security_rule",
             self.orphans.clone(),
         );
         registry.register(

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::picture::{Machine, Picture};
 use super::{Checker, Promise};
 use crate::api::Objects;
-use crate::json::{items, text};
+use crate::json::{items, of_type, text};
 use crate::world::SCALE_SET;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub struct Ledger {
     /// The machine with each Service's Pod, and the Services whose Pod has lately moved.
     pub endpoints: BTreeMap<u16, String>,
     moved: BTreeSet<u16>,
-    /// The ranges whose routes someone has deleted. Lazuli may not know yet.
+    /// The ranges whose routes someone has deleted, until Azure has confirmed them again.
     tampered: BTreeSet<String>,
     /// The Node and the LUN of each attached volume.
     attached: BTreeMap<String, (String, u64)>,
@@ -318,7 +318,9 @@ impl Checker {
                 found.push((Promise::SparesTheRest, format!("{name} lost its route")));
             }
         }
-        for hop in before.routes.values().filter(|hop| ledger.is_braked(**hop)) {
+        // The repair of a deleted route may have failed, and is then withdrawn whether or not its Node is there.
+        let intact = before.routes.iter().filter(|(range, _)| !ledger.tampered.contains(*range));
+        for hop in intact.map(|(_, hop)| hop).filter(|hop| ledger.is_braked(**hop)) {
             if !now.routes.values().any(|it| it == hop) {
                 found.push((
                     Promise::DeleteOnEvidence,
@@ -327,6 +329,10 @@ impl Checker {
             }
         }
         found.into_iter().take(1).for_each(|(promise, what)| self.broken(promise, what));
+        let mut tables = of_type(&self.mirror.resources, "routeTables");
+        if tables.all(|it| it["properties"]["provisioningState"] == "Succeeded") {
+            self.machines.tampered.retain(|range| !self.now.routes.contains_key(range));
+        }
     }
 
     /// How the Nodes and their routes differ from the machines.
