@@ -27,8 +27,7 @@ impl Superseded {
     /// The resource is no longer as `known` has it.
     pub fn add(&mut self, scope: &Scope, id: &ResourceId, known: &Listing, now: Instant) {
         if let Some(version) = version(known, id) {
-            let key = (id.clone(), version.map(String::from));
-            self.0.entry(scope.clone()).or_default().insert(key, now);
+            self.insert(scope, id, version.map(String::from), now);
         }
     }
 
@@ -42,8 +41,12 @@ impl Superseded {
         now: Instant,
     ) {
         for etag in etags.into_iter().filter(|it| version(after, id) != Some(Some(it))) {
-            self.0.entry(scope.clone()).or_default().insert((id.clone(), Some(etag)), now);
+            self.insert(scope, id, Some(etag), now);
         }
+    }
+
+    fn insert(&mut self, scope: &Scope, id: &ResourceId, version: Version, now: Instant) {
+        self.0.entry(scope.clone()).or_default().insert((id.clone(), version), now);
     }
 
     /// Notes what a read has changed. Machines are many, and only our own writes to them count.

@@ -16,7 +16,7 @@ use reconcile::{OverriddenTags, ServiceId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::parse::{Access, DesiredService, Ports};
+use crate::parse::{Access, DesiredService, Ports, Service};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -93,6 +93,11 @@ impl Claim {
         if !desired.floating_ip && !desired.additional_addresses.is_empty() {
             self.ports.extend(desired.node_ports());
         }
+    }
+
+    /// Whether our writes have left the settings that the Service's status records.
+    pub(crate) fn has_moved_from_record_of(&self, service: &Service) -> bool {
+        self.moved_from.as_deref().is_some_and(|it| service.recorded_digest() == Some(it))
     }
 
     pub fn resources_of(&self, kind: Kind) -> impl Iterator<Item = &ResourceId> {

@@ -6,6 +6,7 @@ use azure::{Name, ResourceId};
 use foldhash::HashSet;
 use reconcile::{ServiceId, View};
 
+use crate::adopt::Origin;
 use crate::assign::Assignment;
 use crate::input::Input;
 use crate::names;
@@ -18,11 +19,12 @@ pub fn find<'a>(
     view: &mut View<'a>,
     services: &'a [Assignment<'a>],
 ) -> BTreeSet<Orphan> {
+    let foreign = services.iter().filter(|it| it.observed.origin == Origin::OtherCluster);
     let mut search = Search {
         input,
         keys: input.cluster.services.values().map(|service| &service.key).collect(),
         services,
-        foreign: HashSet::default(),
+        foreign: foreign.map(|it| it.id().clone()).collect(),
         abandoned_ips: BTreeSet::new(),
         found: BTreeSet::new(),
     };
@@ -72,11 +74,6 @@ impl<'a> Search<'a> {
             let names = frontend.rules.iter().map(|rule| &rule.name).chain([frontend.name()]);
             self.foreign.extend(names.filter_map(|name| ServiceId::in_name(name)));
         }
-        // A rule that sends traffic to another pool than ours is another cluster's too.
-        let rules = all.rules.iter().filter(|_| input.config.balancers.is_empty());
-        let theirs =
-            rules.filter(|it| !names::is_cluster_pool(input.settings, it.properties.pool_name()));
-        self.foreign.extend(theirs.filter_map(|rule| ServiceId::in_name(&rule.name)));
 
         let rules = all.rules.iter().map(|it| (OrphanKind::Rule, "loadBalancingRules", &it.name));
         let probes = all.probes.iter().map(|it| (OrphanKind::Probe, "probes", &it.name));

@@ -89,11 +89,16 @@ impl Shape {
         access.sources(family).flat_map(shapes).collect()
     }
 
-    /// On a Node the health probes arrive at the very ports that are denied, so they are admitted by name.
     pub fn denying(family: Family, ports: &Ports, is_on_nodes: bool) -> Vec<Self> {
-        let probes = Self::for_ports(&Verdict::Allow([PROBES.into()].into()), family, ports);
-        let probes = probes.into_iter().filter(|it| is_on_nodes && it.protocol == Protocol::Tcp);
-        Self::for_ports(&Verdict::Deny, family, ports).into_iter().chain(probes).collect()
+        let denials = Self::for_ports(&Verdict::Deny, family, ports);
+        let probes = denials.iter().filter(|_| is_on_nodes).filter_map(Self::for_probes);
+        denials.iter().cloned().chain(probes).collect()
+    }
+
+    /// On a Node the health probes arrive at the very TCP ports that are denied, so they are admitted by name.
+    pub fn for_probes(&self) -> Option<Self> {
+        let verdict = Verdict::Allow([PROBES.into()].into());
+        (self.protocol == Protocol::Tcp).then(|| Self { verdict, ..self.clone() })
     }
 
     /// `None` for a rule that no shape describes.

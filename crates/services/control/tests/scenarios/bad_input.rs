@@ -1,9 +1,14 @@
 //! A bad Service is refused by name, keeps what it had, spares the rest and can be deleted.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sim::{Effect, Fault};
 
 use crate::rig::*;
+
+fn probed_ports(rig: &Rig) -> Vec<Value> {
+    let balancer = rig.get("loadBalancers/kubernetes");
+    items(&balancer["properties"]["probes"]).map(|it| it["properties"]["port"].clone()).collect()
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_edit_names_its_field_and_changes_nothing() {
@@ -261,10 +266,7 @@ async fn a_refused_services_probe_follows_its_traffic_policy() {
         rig.apply(web(&[BAD], after));
         rig.settle().await;
         rig.assert_refused("web", BAD.0);
-        let balancer = rig.get("loadBalancers/kubernetes");
-        let probed: Vec<_> =
-            items(&balancer["properties"]["probes"]).map(|it| &it["properties"]["port"]).collect();
-        assert_eq!(probed, [&after.map_or(node_port.clone(), Into::into)]);
+        assert_eq!(probed_ports(&rig), [after.map_or(node_port.clone(), Into::into)]);
         rig.assert_quiet().await;
     }
 }
@@ -287,10 +289,7 @@ async fn a_local_service_without_node_ports_keeps_a_live_probe_when_its_change_o
         rig.apply(edit);
         rig.settle().await;
         rig.assert_refused("web", why);
-        let balancer = rig.get("loadBalancers/kubernetes");
-        let probed: Vec<_> =
-            items(&balancer["properties"]["probes"]).map(|it| &it["properties"]["port"]).collect();
-        assert_eq!(probed, [&port]);
+        assert_eq!(probed_ports(&rig), [port]);
         rig.assert_quiet().await;
     }
 }

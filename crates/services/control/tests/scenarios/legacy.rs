@@ -1,6 +1,5 @@
 //! Clusters that the in-tree provider once ran.
 
-use reconcile::Policy;
 use serde_json::json;
 use services_plan::OrphanKind;
 use sim::cluster::network_id;
@@ -78,9 +77,7 @@ async fn an_old_rule_to_any_address_is_an_orphan_until_it_is_removed() {
     let kinds: Vec<_> = rig.plan.orphans.iter().map(|it| it.kind).collect();
     assert_eq!((kinds, old_rules(&rig).len()), (vec![OrphanKind::SecurityRule], 2));
 
-    let mut policy = Policy::default();
-    policy.orphan_grace = Some(60 * SECOND);
-    rig.set_policy(policy).await;
+    rig.remove_orphans_after(60 * SECOND).await;
     rig.run_for(300 * SECOND).await;
     assert_eq!((rig.plan.orphans.len(), old_rules(&rig).len()), (0, 1));
 }

@@ -1,6 +1,5 @@
 //! What Services leave behind when their finalizers are removed by hand.
 
-use reconcile::Policy;
 use serde_json::{Value, json};
 use services_plan::OrphanKind;
 
@@ -12,12 +11,6 @@ const OF_A_PUBLIC_SERVICE: [OrphanKind; 4] =
 
 fn kinds(rig: &Rig) -> Vec<OrphanKind> {
     rig.plan.orphans.iter().map(|orphan| orphan.kind).collect()
-}
-
-async fn removing(rig: &mut Rig) {
-    let mut policy = Policy::default();
-    policy.orphan_grace = Some(GRACE * SECOND);
-    rig.set_policy(policy).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -45,7 +38,7 @@ async fn on_request_orphans_go_after_the_grace_period_and_the_living_stay() {
     gone.iter().for_each(|(name, annotations)| rig.apply(service(name, &[80], annotations)));
     rig.settle().await;
     gone.iter().for_each(|(name, _)| rig.force_delete(name));
-    removing(&mut rig).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
     rig.run_for((GRACE - 1) * SECOND).await;
     assert_eq!(kinds(&rig).len(), 11, "{:#?}", rig.plan.orphans);
     rig.run_for(120 * SECOND).await;
@@ -78,7 +71,7 @@ async fn a_local_services_pool_is_an_orphan_once_its_rule_has_gone() {
     rig.run_for(120 * SECOND).await;
     assert!(kinds(&rig).contains(&OrphanKind::Pool), "{:#?}", rig.plan.orphans);
 
-    removing(&mut rig).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
     rig.run_for(2 * GRACE * SECOND).await;
     let pools = &rig.get(balancer)["properties"]["backendAddressPools"];
     assert_eq!(
@@ -100,7 +93,7 @@ async fn a_shared_frontend_and_what_is_not_this_clusters_are_no_orphans() {
     rig.apply(service("second", &[81], &[(IPV4, "198.19.0.1")]));
     rig.settle().await;
     rig.force_delete("first");
-    removing(&mut rig).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
     rig.settle().await;
     assert_eq!(kinds(&rig), [OrphanKind::Rule, OrphanKind::Probe]);
     rig.run_for(2 * GRACE * SECOND).await;
@@ -115,7 +108,7 @@ async fn the_orphans_of_a_service_whose_name_is_in_use_again_go_too() {
     rig.settle().await;
     rig.force_delete("web");
     rig.apply(service("web", &[80], &[]));
-    removing(&mut rig).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
     rig.settle().await;
     let address = rig.address("web");
     assert_eq!(kinds(&rig), OF_A_PUBLIC_SERVICE);
@@ -132,28 +125,46 @@ async fn an_address_that_a_refused_service_asks_for_is_not_removed() {
     let address = rig.address("old");
     rig.force_delete("old");
     rig.apply(service("new", &[80], &[(IPV4, &address), BAD]));
-    removing(&mut rig).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
     rig.run_for(2 * GRACE * SECOND).await;
     rig.apply(service("new", &[80], &[(IPV4, &address)]));
     rig.settle().await;
     assert_eq!(rig.address("new"), address);
 }
 
-#[tokio::test(start_paused = true)]
-async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
-    let keys = json!({"loadBalancerName": "shared"});
-    let mut rig = Rig::of(&sim::cluster::Cluster::new(), keys).await;
+/// A new cluster, after the cluster `other` has built these Services with the same configuration.
+async fn beside_another_cluster(keys: Value, theirs: &[Value]) -> Rig {
+    let machines = sim::cluster::Cluster::new().scale_set("ours", 1).scale_set("theirs", 1);
+    let mut rig = Rig::of(&machines, keys).await;
+    let our_node = rig.node("ours000000");
+    rig.remove_node("ours000000");
     rig.settings.cluster_name = "other".into();
     rig.restart().await;
-    rig.apply(service("public", &[80], &[]));
-    rig.apply(service("private", &[80], &[(INTERNAL, "true")]));
+    theirs.iter().for_each(|it| rig.apply(it.clone()));
     rig.settle().await;
-    ["public", "private"].into_iter().for_each(|name| rig.force_delete(name));
+    theirs.iter().for_each(|it| rig.force_delete(it["metadata"]["name"].as_str().unwrap()));
+    rig.remove_node("theirs000000");
+    rig.set_node(our_node);
     rig.settings.cluster_name = "kubernetes".into();
-    removing(&mut rig).await;
-    rig.sim.clear_calls();
-    rig.run_for(2 * GRACE * SECOND).await;
-    assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
+    rig.ledger.clear();
+    rig.restart().await;
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
+    let one_of_several = json!({
+        "loadBalancerBackendPoolConfigurationType": "nodeIP",
+        "multipleStandardLoadBalancerConfigurations": [{"name": "shared", "primaryVMSet": "theirs"}],
+    });
+    let theirs = [service("public", &[80], &[]), service("private", &[80], &[(INTERNAL, "true")])];
+    for keys in [json!({"loadBalancerName": "shared"}), one_of_several] {
+        let mut rig = beside_another_cluster(keys, &theirs).await;
+        rig.remove_orphans_after(GRACE * SECOND).await;
+        rig.sim.clear_calls();
+        rig.run_for(2 * GRACE * SECOND).await;
+        assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
+    }
 }
 
 fn on_node_port(name: &str, annotations: &[(&str, &str)]) -> Value {
@@ -164,23 +175,30 @@ fn on_node_port(name: &str, annotations: &[(&str, &str)]) -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn another_cluster_on_the_same_load_balancer_keeps_its_rule_to_a_node_port_like_ours() {
-    let keys = json!({"loadBalancerName": "shared"});
-    let mut rig = Rig::of(&sim::cluster::Cluster::new(), keys).await;
-    rig.settings.cluster_name = "other".into();
-    rig.restart().await;
-    rig.apply(on_node_port("theirs", &[(INTERNAL, "true")]));
-    rig.settle().await;
-    let rules = |rig: &Rig| {
-        let balancer = rig.get("loadBalancers/shared-internal");
-        items(&balancer["properties"]["loadBalancingRules"]).count()
-    };
-    rig.force_delete("theirs");
-    rig.settings.cluster_name = "kubernetes".into();
-    rig.ledger.clear();
-    rig.restart().await;
+    let theirs = [on_node_port("theirs", &[(INTERNAL, "true")])];
+    let mut rig = beside_another_cluster(json!({"loadBalancerName": "shared"}), &theirs).await;
     rig.apply(on_node_port("ours", &[]));
     rig.run_for(60 * SECOND).await;
-    assert_eq!(rules(&rig), 1, "{:#?}", rig.summary());
+    let balancer = rig.get("loadBalancers/shared-internal");
+    let rules = items(&balancer["properties"]["loadBalancingRules"]).count();
+    assert_eq!((rules, rig.is_ready("ours")), (1, true), "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphans_denial_on_the_nodes_lets_the_probes_of_the_ports_next_service_pass() {
+    let mut rig = Rig::new().await;
+    rig.apply(on_node_port("gone", &GUARDED));
+    rig.settle().await;
+    rig.force_delete("gone");
+    rig.run_for(10 * SECOND).await;
+    let guards = rig.openings();
+    assert!(guards.iter().any(|it| it.starts_with("Allow AzureLoadBalancer")), "{guards:?}");
+    rig.edit("networkSecurityGroups/nsg", "securityRules", |rules| {
+        rules.retain(|it| it["properties"]["access"] == "Deny");
+    });
+    rig.restart().await;
+    rig.settle().await;
+    assert_eq!(rig.openings(), guards);
 }
 
 #[tokio::test(start_paused = true)]

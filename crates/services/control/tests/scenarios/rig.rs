@@ -179,6 +179,12 @@ impl Rig {
         self.restart().await;
     }
 
+    pub async fn remove_orphans_after(&mut self, grace: Duration) {
+        let mut policy = Policy::default();
+        policy.orphan_grace = Some(grace);
+        self.set_policy(policy).await;
+    }
+
     pub async fn reconfigure(&mut self, keys: Value) {
         self.settings = settings(keys);
         self.restart().await;

@@ -1,6 +1,7 @@
 //! The Services that Kubernetes no longer has, and that may have left something in Azure.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use azure::Name;
 use azure::model::Rule;
@@ -8,11 +9,11 @@ use foldhash::HashSet;
 use md5::{Digest, Md5};
 use reconcile::ServiceId;
 
-use super::service::{ObservedService, PartsByService};
+use super::service::{ObservedService, Origin, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::{ObservedBalancer, ObservedFrontend, frontend_port, node_port};
+use crate::observe::{ObservedBalancer, ObservedFrontend, frontend_port};
 use crate::parse::{AddressSource, DesiredService, Ports, Service};
 
 /// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
@@ -86,30 +87,32 @@ pub fn opened_node_ports(input: Input<'_>) -> Ports {
     opened.collect()
 }
 
-/// The absent Service's node ports among the `opened`. Another cluster on the same load balancer has node ports
-/// of its own, and only its rules' pools tell its Services from ours.
-pub fn passed_on_ports(input: Input<'_>, absent: &ObservedService<'_>, opened: &Ports) -> Ports {
-    let is_a_nodes =
-        |address| input.cluster.nodes.values().any(|it| it.addresses.contains(&address));
-    let leads_to_us = |balancer: &ObservedBalancer<'_>, pool: &str| {
-        let mut members =
-            balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
-        names::is_cluster_pool(input.settings, pool)
+/// Whose an absent Service was. Another cluster may share a load balancer, and only the rules' pools tell.
+pub fn origin(
+    input: Input<'_>,
+    absent: &ObservedService<'_>,
+    node_addresses: &HashSet<IpAddr>,
+) -> Origin {
+    let of_pool = |balancer: &ObservedBalancer<'_>, pool: &str| {
+        let members = balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
+        let is_ours = names::is_cluster_pool(input.settings, pool)
             || absent.claim.resources.contains(&names::pool_id(balancer.id(), pool))
-            || members.any(|it| it.properties.address().is_some_and(is_a_nodes))
-    };
-    let mut ports = &absent.claim.node_ports & opened;
-    for parts in &absent.parts {
-        for (rule, _) in &parts.rules {
-            let port = node_port(rule).filter(|it| ports.contains(it));
-            if let Some(port) =
-                port.filter(|_| !leads_to_us(parts.balancer, rule.properties.pool_name()))
-            {
-                ports.remove(&port);
-            }
+            || members
+                .clone()
+                .filter_map(|it| it.properties.address())
+                .any(|it| node_addresses.contains(&it));
+        // With several load balancers a Local Service has a pool of its own, which is empty without endpoints.
+        let may_be_local = !input.config.balancers.is_empty() && members.count() == 0;
+        match (is_ours, may_be_local) {
+            (true, _) => Origin::OurCluster,
+            (false, true) => Origin::Unknown,
+            (false, false) => Origin::OtherCluster,
         }
-    }
-    ports
+    };
+    let origins = absent.parts.iter().flat_map(|parts| {
+        parts.rules.iter().map(|(rule, _)| of_pool(parts.balancer, rule.properties.pool_name()))
+    });
+    origins.min().unwrap_or(Origin::OurCluster)
 }
 
 fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {

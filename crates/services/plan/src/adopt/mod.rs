@@ -16,10 +16,10 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, Step, View};
 
 pub use self::absent::absent_services;
-use self::absent::{opened_node_ports, passed_on_ports};
+use self::absent::{opened_node_ports, origin};
 use self::clues::{claim_by_clues, claim_entries, claim_hidden_entries, claim_unfinished};
 use self::service::claim_shown;
-pub use self::service::{ObservedService, PartsByService};
+pub use self::service::{ObservedService, Origin, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::observe::{ObservedIp, ip_scope, node_port, single_frontend_port};
@@ -45,6 +45,8 @@ pub fn adopt<'a>(
         .filter(|it| it.denies_addresses && !it.ports.is_empty());
     let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
     let opened = if absent.is_empty() { Ports::new() } else { opened_node_ports(input) };
+    let nodes = input.cluster.nodes.values().filter(|_| !absent.is_empty());
+    let node_addresses = nodes.flat_map(|it| it.addresses.iter().copied()).collect();
     let present = present.map(|service| (service, false));
     let mut services: Vec<_> =
         present.chain(absent.iter().map(|service| (service, true))).collect();
@@ -53,6 +55,7 @@ pub fn adopt<'a>(
         let mut it = ObservedService {
             service,
             is_absent,
+            origin: Origin::OurCluster,
             parts: parts.remove(&service.id).unwrap_or_default(),
             claim: Claim { key: service.key.clone(), ..Claim::default() },
             is_claimed: true,
@@ -85,7 +88,11 @@ pub fn adopt<'a>(
         }
         claim_entries(input, &mut it, &denied, is_current);
         if is_absent {
-            it.passed_on_ports = passed_on_ports(input, &it, &opened);
+            it.origin = origin(input, &it, &node_addresses);
+        }
+        // Another cluster has node ports of its own.
+        if is_absent && it.origin == Origin::OurCluster {
+            it.passed_on_ports = &it.claim.node_ports & &opened;
         }
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {
@@ -103,9 +110,8 @@ pub fn adopt<'a>(
 /// A status with an address that a settled claim lacks was written by another program, unless it is our own
 /// earlier report and the later one was lost.
 fn is_stale(claim: &Claim, service: &Service) -> bool {
-    let is_earlier_report = service
-        .reported_record()
-        .is_some_and(|it| claim.moved_from.as_ref() == Some(&it.revision.digest));
+    let is_earlier_report =
+        service.reported_record().is_some() && claim.has_moved_from_record_of(service);
     let is_explained = claim.is_changing || is_earlier_report;
     !is_explained && !service.reported.iter().all(|it| claim.all_addresses().any(|at| at == *it))
 }

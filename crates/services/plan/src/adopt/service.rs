@@ -19,6 +19,7 @@ pub struct ObservedService<'a> {
     pub service: &'a Service,
     /// Kubernetes no longer has it.
     pub is_absent: bool,
+    pub origin: Origin,
     pub parts: Vec<Parts<'a>>,
     pub claim: Claim,
     /// The claim is complete, and belongs in the ledger. If not, it only tells what to leave alone.
@@ -29,6 +30,14 @@ pub struct ObservedService<'a> {
     pub passed_on_ports: Ports,
     /// Passes if its rules and their addresses are just those that `parts` shows.
     pub rules_known: Step<()>,
+}
+
+/// The cluster that made a Service. Only an absent one can be another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    OurCluster,
+    Unknown,
+    OtherCluster,
 }
 
 impl<'a> ObservedService<'a> {
@@ -75,10 +84,7 @@ impl<'a> ObservedService<'a> {
 
     /// Whether we have written other settings than those that its status, as last seen, records.
     pub fn is_status_behind(&self) -> bool {
-        self.claim
-            .moved_from
-            .as_deref()
-            .is_some_and(|it| self.service.recorded_digest() == Some(it))
+        self.claim.has_moved_from_record_of(self.service)
     }
 
     /// Whether Azure has confirmed its present settings, though the watch has yet to show that report.

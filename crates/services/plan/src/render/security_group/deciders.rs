@@ -79,6 +79,11 @@ impl<'a> Deciders<'a> {
         Self { input, group, services, progress, pools, ownership, roles }
     }
 
+    /// Whether its denials are left as they are. Those of an absent Service have nobody else to look after them.
+    pub fn is_left_alone(&self, service: usize) -> bool {
+        self.roles[service].say == Say::Frozen && !self.services[service].observed.is_absent
+    }
+
     /// The Service that keeps one port of an address, unless a Service asks for that port. Among several,
     /// it is the one whose rule leads there.
     pub fn keeper(&self, address: IpAddr, port: (Protocol, u16), is_guard: bool) -> Option<usize> {

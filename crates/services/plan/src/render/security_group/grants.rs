@@ -72,6 +72,13 @@ impl<'d, 'a> Grants<'d, 'a> {
         }
     }
 
+    /// A denial on a Node comes with its probes, since the node port may have passed to a Service that is probed there.
+    pub fn admit_probes(&mut self, service: usize, denial: &Shape, addresses: &[IpAddr]) {
+        let mut nodes = addresses.to_vec();
+        nodes.retain(|it| self.deciders.ownership.is_node(*it));
+        denial.for_probes().iter().for_each(|shape| self.grant(service, shape, &nodes));
+    }
+
     /// Upstream denies every port of any address, and such an entry stays. The other ports of an additional
     /// address are its owner's, so we add none there.
     fn may_deny_every_port(&self, address: IpAddr) -> bool {

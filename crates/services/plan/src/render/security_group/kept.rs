@@ -14,7 +14,7 @@ use crate::assign::Target;
 use crate::observe::{ObservedRule, admits_more_than};
 use crate::parse::{Access, Ports, Service};
 use crate::pools::Standing;
-use crate::security_rule::{Form, Shape};
+use crate::security_rule::{Form, Shape, Verdict};
 
 /// What goes back to Azure as it was read.
 #[derive(Default)]
@@ -203,7 +203,12 @@ impl<'a> Keeping<'_, 'a> {
             kept.extend(self.deciders.kept_by(position, new, ports, rule.is_guard()));
         }
         for (ports, addresses) in kept {
-            shapes(&ports).iter().for_each(|shape| grants.grant(position, shape, &addresses));
+            for shape in shapes(&ports) {
+                grants.grant(position, &shape, &addresses);
+                if shape.verdict == Verdict::Deny && !self.deciders.is_left_alone(position) {
+                    grants.admit_probes(position, &shape, &addresses);
+                }
+            }
         }
         untouched
     }

@@ -18,8 +18,7 @@ pub fn guard<'a>(deciders: &Deciders<'a>, grants: &mut Grants<'_, 'a>, position:
     let (assignment, Role { say, keeps }) =
         (&deciders.services[position], deciders.roles[position]);
     let (service, asked) = (assignment.service(), assignment.service().asked());
-    let is_frozen = say == Say::Frozen && !assignment.observed.is_absent;
-    if is_frozen || keeps != Keeps::Everything || service.is_leaving {
+    if deciders.is_left_alone(position) || keeps != Keeps::Everything || service.is_leaving {
         return;
     }
     for ((at, may_be_open), ports) in to_guard(deciders, assignment) {
