@@ -316,3 +316,18 @@ async fn a_service_takes_another_private_address_when_a_machine_has_its_former_o
         assert_eq!(has_moved, !is_pinned, "{:#?}", rig.summary());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reported_move_stands_although_the_watch_still_shows_the_old_status() {
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[&FIXED[..], &GUARDED].concat()));
+    rig.settle().await;
+    let failure = sim::Fault::new(sim::Effect::fail_operation("InvalidRequest"));
+    rig.sim.inject(failure.method(http::Method::DELETE).path("/loadBalancers"));
+    rig.loses_patches = true;
+    rig.apply(service("web", &[80], &[]));
+    let has_moved = |rig: &Rig| rig.plan.services[&rig.id("web")].follows_move();
+    assert!(rig.run_until(120 * SECOND, has_moved).await, "{:#?}", rig.summary());
+    let is_closed = |rig: &Rig| rig.openings() != ["Allow Internet > 198.18.0.4:80"];
+    assert!(!rig.run_until(600 * SECOND, is_closed).await, "{:#?}", rig.openings());
+}

@@ -55,13 +55,13 @@ pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Opt
             || it.is_status_behind()
             || has_only_its_rules(it, was)
     };
-    standing_record(it).filter(|was| is_sure && may_be_left(was))
+    standing_record(input, it).filter(|was| is_sure && may_be_left(was))
 }
 
 /// The settings to go back to from refused ones. Unless a change of ours has come after them, going back is
 /// a repair of drift.
 pub fn after_refusal<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
-    standing_record(it).filter(|was| {
+    standing_record(input, it).filter(|was| {
         it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, was, it))
     })
 }
@@ -73,9 +73,10 @@ pub fn leaves_last_applied(it: &ObservedService<'_>, target: &Target<'_>) -> boo
     !target.is_last_applied(it.service) && (!target.is_built || had_them())
 }
 
-/// The last applied settings, unless the status has other addresses or Azure has confirmed later ones.
-fn standing_record<'a>(it: &ObservedService<'a>) -> Option<&'a Applied> {
-    it.service.reported_record().filter(|_| !it.is_ahead_of_status())
+/// The last applied settings, unless other addresses have been reported or Azure has confirmed later settings.
+fn standing_record<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
+    let is_overtaken = it.is_ahead_of_status() || input.memory.unechoed.contains_key(it.id());
+    it.service.reported_record().filter(|_| !is_overtaken)
 }
 
 fn has_only_its_rules(it: &ObservedService<'_>, applied: &Applied) -> bool {
