@@ -87,8 +87,10 @@ impl Shard {
 
     /// Reads the entries, and returns the rest of the Lease.
     async fn fetch(&mut self, api: &Api<Lease>) -> kube::Result<Lease> {
-        let Some(mut lease) = api.get_opt(&self.name).await? else {
-            self.doubt();
+        let found = api.get_opt(&self.name).await?;
+        // Someone may have deleted or damaged the Lease since it was last read.
+        self.doubt();
+        let Some(mut lease) = found else {
             let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
             return Ok(Lease { metadata, spec: None });
         };

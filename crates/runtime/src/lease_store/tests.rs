@@ -154,3 +154,14 @@ async fn a_deleted_or_damaged_lease_is_restored_although_nothing_changes() {
         assert_eq!(keys(&server, 1).await, ["a"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_to_a_damaged_lease_puts_its_entries_back() {
+    let server = Arc::<Mutex<Server>>::default();
+    let mut it = store(&server, 1);
+    it.save(set("a")).await;
+    server.lock().unwrap().leases.get_mut("ledger-0").unwrap()["metadata"] =
+        serde_json::json!({"name": "ledger-0", "resourceVersion": "99"});
+    it.save(set("b")).await;
+    assert_eq!(keys(&server, 1).await, ["a", "b"]);
+}
