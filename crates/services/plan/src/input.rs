@@ -103,6 +103,11 @@ impl Input<'_> {
         }
     }
 
+    /// The addresses in its status, or those of a later report that the watch has yet to show.
+    pub fn last_reported<'s>(&'s self, service: &'s Service) -> &'s [IpAddr] {
+        self.memory.unechoed.get(&service.id).unwrap_or(&service.reported)
+    }
+
     /// The addresses in its status, and those that any version of its settings names.
     pub fn addresses_named_by(self, service: &Service) -> impl Iterator<Item = IpAddr> {
         let asked = service.versions().flat_map(move |desired| {

@@ -272,24 +272,40 @@ async fn a_refused_services_probe_follows_its_traffic_policy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_local_service_without_node_ports_keeps_a_live_probe_when_its_change_of_policy_is_refused()
- {
-    let with_node_port = service("web", &[80], &[BAD]);
-    let mut without = service("web", &[80], &[]);
-    without["spec"]["ports"][0]["nodePort"].take();
-    let local = with(without.clone(), "spec", "externalTrafficPolicy", "Local".into());
-    let local = with(local, "spec", "healthCheckNodePort", 32000.into());
-    let node_port = with_node_port["spec"]["ports"][0]["nodePort"].clone();
-    for (edit, why, port) in
-        [(with_node_port, BAD.0, node_port), (without, "nodePort", 10256.into())]
-    {
-        let mut rig = Rig::new().await;
-        rig.apply(local.clone());
-        rig.settle().await;
-        rig.apply(edit);
-        rig.settle().await;
-        rig.assert_refused("web", why);
-        assert_eq!(probed_ports(&rig), [port]);
-        rig.assert_quiet().await;
+async fn a_refused_service_keeps_a_live_probe_whichever_node_ports_it_has() {
+    let web = |has_node_port: bool, is_local: bool, annotations| {
+        let mut web = service("web", &[80], annotations);
+        web["spec"]["ports"][0]["nodePort"] = json!(has_node_port.then_some(31000));
+        if is_local {
+            web["spec"]["externalTrafficPolicy"] = "Local".into();
+            web["spec"]["healthCheckNodePort"] = 32000.into();
+        }
+        web
+    };
+    for (had_node_port, was_local) in [(false, true), (true, true), (true, false)] {
+        for (has_node_port, probed) in [(true, 31000), (false, 10256)] {
+            let mut rig = Rig::new().await;
+            rig.apply(web(had_node_port, was_local, &[]));
+            rig.settle().await;
+            rig.apply(web(has_node_port, false, &[BAD]));
+            rig.settle().await;
+            rig.assert_refused("web", BAD.0);
+            assert_eq!(probed_ports(&rig), [probed], "{had_node_port} {was_local}");
+            rig.assert_quiet().await;
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_floating_ip_a_refused_service_loses_just_the_rule_whose_node_port_it_gave_up() {
+    let mut rig = Rig::new().await;
+    let mut web = service("web", &[80, 443], &[NO_FLOAT]);
+    rig.apply(web.clone());
+    rig.settle().await;
+    web["spec"]["ports"][0]["nodePort"].take();
+    rig.apply(web);
+    rig.settle().await;
+    rig.assert_refused("web", "nodePort");
+    assert_eq!((rig.ports("web", "kubernetes"), probed_ports(&rig).len()), (vec![443], 1));
+    rig.assert_quiet().await;
 }

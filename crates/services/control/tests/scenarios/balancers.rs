@@ -397,3 +397,21 @@ async fn a_node_that_an_idle_pool_lists_too_stays_where_it_serves() {
     let stayed = ["two-0", "spare-0"].map(|it| rig.node_address(it));
     assert_eq!(rig.members("lb2", "kubernetes"), stayed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_returns_while_it_is_taken_out_does_not_fill_its_pool() {
+    let mut rig = several(json!({"nodeSelector": {"matchLabels": {"tier": "gold"}}})).await;
+    rig.apply(service("web", &[80], &[(CONFIGURATIONS, "lb2")]));
+    rig.settle().await;
+    rig.sim.inject(put(sim::Effect::SlowOperation(30 * SECOND), "/backendAddressPools/").times(1));
+    // Its status goes on saying that it is ready.
+    rig.loses_patches = true;
+    rig.label_node(
+        "two000000",
+        json!({"node.kubernetes.io/exclude-from-external-load-balancers": "true"}),
+    );
+    rig.run_for(5 * SECOND).await;
+    rig.label_node("two000000", json!({}));
+    assert!(!rig.run_until(20 * SECOND, |rig| rig.is_ready("web")).await, "{:#?}", rig.summary());
+    assert!(rig.run_until(60 * SECOND, |rig| rig.is_ready("web")).await, "{:#?}", rig.summary());
+}

@@ -158,8 +158,22 @@ async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
         "multipleStandardLoadBalancerConfigurations": [{"name": "shared", "primaryVMSet": "theirs"}],
     });
     let theirs = [service("public", &[80], &[]), service("private", &[80], &[(INTERNAL, "true")])];
-    for keys in [json!({"loadBalancerName": "shared"}), one_of_several] {
+    let the_only =
+        json!({"loadBalancerBackendPoolConfigurationType": "nodeIP", "loadBalancerName": "shared"});
+    for keys in [the_only, one_of_several] {
         let mut rig = beside_another_cluster(keys, &theirs).await;
+        // Their pool still lists a deleted machine, whose address one of our Nodes now has.
+        let reused = json!({"name": "old", "properties": {
+            "ipAddress": rig.node_address("ours000000"),
+            "virtualNetwork": {"id": sim::cluster::network_id("virtualNetworks/vnet")},
+        }});
+        rig.edit("loadBalancers/shared-internal", "backendAddressPools", |pools| {
+            pools[0]["properties"]["loadBalancerBackendAddresses"]
+                .as_array_mut()
+                .unwrap()
+                .push(reused);
+        });
+        rig.restart().await;
         rig.remove_orphans_after(GRACE * SECOND).await;
         rig.sim.clear_calls();
         rig.run_for(2 * GRACE * SECOND).await;

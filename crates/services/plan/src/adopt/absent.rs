@@ -94,19 +94,23 @@ pub fn origin(
     node_addresses: &HashSet<IpAddr>,
 ) -> Origin {
     let of_pool = |balancer: &ObservedBalancer<'_>, pool: &str| {
-        let members = balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
-        let is_ours = names::is_cluster_pool(input.settings, pool)
-            || absent.claim.resources.contains(&names::pool_id(balancer.id(), pool))
-            || members
-                .clone()
-                .filter_map(|it| it.properties.address())
-                .any(|it| node_addresses.contains(&it));
-        // With several load balancers a Local Service has a pool of its own, which is empty without endpoints.
-        let may_be_local = !input.config.balancers.is_empty() && members.count() == 0;
-        match (is_ours, may_be_local) {
-            (true, _) => Origin::OurCluster,
-            (false, true) => Origin::Unknown,
-            (false, false) => Origin::OtherCluster,
+        let is_named_ours = names::is_cluster_pool(input.settings, pool)
+            || absent.claim.resources.contains(&names::pool_id(balancer.id(), pool));
+        let mut members =
+            balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
+        match () {
+            () if is_named_ours => Origin::OurCluster,
+            // Only with several load balancers may a Service of ours have a pool of its own.
+            () if input.config.balancers.is_empty() => Origin::OtherCluster,
+            () if members.clone().next().is_none() => Origin::Unknown,
+            // One member proves nothing, since Azure gives a deleted machine's address to the next.
+            () if members.all(|it| {
+                it.properties.address().is_some_and(|it| node_addresses.contains(&it))
+            }) =>
+            {
+                Origin::OurCluster
+            }
+            () => Origin::OtherCluster,
         }
     };
     let origins = absent.parts.iter().flat_map(|parts| {

@@ -75,7 +75,8 @@ pub fn leaves_last_applied(it: &ObservedService<'_>, target: &Target<'_>) -> boo
 
 /// The last applied settings, unless other addresses have been reported or Azure has confirmed later settings.
 fn standing_record<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
-    let is_overtaken = it.is_ahead_of_status() || input.memory.unechoed.contains_key(it.id());
+    let is_overtaken =
+        it.is_ahead_of_status() || input.last_reported(it.service) != it.service.reported;
     it.service.reported_record().filter(|_| !is_overtaken)
 }
 

@@ -63,7 +63,7 @@ impl<'a> FrontendResolver<'_, 'a> {
             self.service.rules().filter_map(|(_, at)| at.address.filter(|_| at.ip().is_none()));
         let confirmed =
             private.filter(|_| self.service.is_status_behind() && !self.service.claim.is_changing);
-        let status = self.input.memory.unechoed.get(&service.id).unwrap_or(&service.reported);
+        let status = self.input.last_reported(service);
         let reported = confirmed.chain(status.iter().copied()).find(is_own);
         // Without the annotation a frontend stays in its subnet, even if `subnetName` has changed.
         let in_place = match pin {

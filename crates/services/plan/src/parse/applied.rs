@@ -5,7 +5,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use azure::config::{KUBE_PROXY_HEALTH_PORT, ProbeMode};
 use azure::{Config, Name};
 use k8s_openapi::api::core::v1 as core;
 use md5::{Digest, Md5};
@@ -149,10 +148,13 @@ impl Applied {
         let Fields { annotations, spec: recorded } = serde_json::from_str(text).ok()?;
         let mut spec = recorded.clone();
         follow_node_ports(&mut spec, &present.desired);
-        follow_traffic_policy(&mut spec, present_spec, config);
+        // The Nodes answer probes by the present policy, whatever Lazuli makes of the edit.
+        spec.external_traffic_policy.clone_from(&present_spec.external_traffic_policy);
+        spec.health_check_node_port = present_spec.health_check_node_port;
         let annotations =
             annotations.into_iter().map(|(k, v)| (format!("{PREFIX}{k}"), v)).collect();
         let mut reader = Reader::new(&annotations);
+        reader.is_of_record = true;
         let mut desired = DesiredService::read(&spec, &mut reader, config);
         if reader.finish().0.is_some() {
             return None;
@@ -186,23 +188,6 @@ impl Applied {
     }
 }
 
-/// The Nodes answer probes by the present policy, whatever Lazuli makes of the edit.
-fn follow_traffic_policy(
-    spec: &mut core::ServiceSpec,
-    present: &core::ServiceSpec,
-    config: &Config,
-) {
-    let lacks_node_port = spec.ports.iter().flatten().any(|it| it.node_port.is_none());
-    let probes_node_ports = !is_local(present) && config.probe_mode == ProbeMode::ServiceNodePort;
-    if is_local(spec) && probes_node_ports && lacks_node_port {
-        // Nothing is left to probe but kube-proxy itself, which answers at the same path.
-        spec.health_check_node_port = Some(KUBE_PROXY_HEALTH_PORT.into());
-    } else {
-        spec.external_traffic_policy.clone_from(&present.external_traffic_policy);
-        spec.health_check_node_port = present.health_check_node_port;
-    }
-}
-
 /// Kubernetes serves only a Service's present node ports.
 fn follow_node_ports(spec: &mut core::ServiceSpec, present: &DesiredService) {
     for declared in spec.ports.iter_mut().flatten() {
@@ -212,6 +197,6 @@ fn follow_node_ports(spec: &mut core::ServiceSpec, present: &DesiredService) {
         let Some(old) = Port::of(declared).filter(is_lost) else { continue };
         let same =
             present.ports.iter().find(|it| (it.protocol, it.number) == (old.protocol, old.number));
-        declared.node_port = same.and_then(|it| it.node_port).or(old.node_port).map(i32::from);
+        declared.node_port = same.map_or(old.node_port, |it| it.node_port).map(i32::from);
     }
 }

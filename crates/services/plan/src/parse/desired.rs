@@ -174,11 +174,11 @@ impl DesiredService {
         self.access = self.access.narrowed_by(&limit);
         self.listeners.retain(|it| !present.ports_without_rule.contains(&it.port.number));
         if self.leads_to_node_ports() {
-            let is_held = |it: &Port| {
-                it.node_port.is_none_or(|number| present.has_node_port((it.protocol, number)))
-            };
-            self.ports.retain(is_held);
-            self.listeners.retain(|it| it.all_ports || is_held(&it.port));
+            let is_held =
+                |it: &Port| it.node_port.map(|number| present.has_node_port((it.protocol, number)));
+            // A port without a rule needs no node port.
+            self.ports.retain(|it| is_held(it) != Some(false));
+            self.listeners.retain(|it| it.all_ports || is_held(&it.port) == Some(true));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use azure::Config;
-use azure::config::{ProbeMode, Sku};
+use azure::config::{KUBE_PROXY_HEALTH_PORT, ProbeMode, Sku};
 use k8s_openapi::api::core::v1 as core;
 
 use super::annotation::{self as a, Annotation};
@@ -38,10 +38,21 @@ pub struct ProbeSpec {
     pub threshold: u32,
 }
 
+impl ProbeSpec {
+    fn http(
+        name: ProbeName,
+        port: u16,
+        path: &str,
+        (interval_seconds, threshold): (u32, u32),
+    ) -> Self {
+        Self { name, protocol: "Http", port, path: Some(path.into()), interval_seconds, threshold }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeName {
     AfterRule,
-    /// The one probe of a Local Service, named after its port.
+    /// The Service's one probe of kube-proxy, named after its port.
     AfterPort,
     /// The one probe of the whole load balancer.
     Shared,
@@ -97,17 +108,20 @@ impl Listeners<'_, '_> {
 
     /// The probe of kube-proxy that serves all ports, if there is one.
     fn common_probe(&mut self) -> Option<ProbeSpec> {
-        let (name, port, path, (interval_seconds, threshold)) = match &self.config.probe_mode {
+        match &self.config.probe_mode {
             _ if self.is_local => {
                 let port = port_number(self.spec.health_check_node_port);
-                let port = port.filter(|_| !self.is_proxied)?;
-                (ProbeName::AfterPort, port, HEALTH_PATH, self.timing(port))
+                Some(self.health_probe(port.filter(|_| !self.is_proxied)?))
             }
-            ProbeMode::Shared { port, path } => (ProbeName::Shared, *port, &**path, SHARED_TIMING),
-            ProbeMode::ServiceNodePort => return None,
-        };
-        let (protocol, path) = ("Http", Some(path.to_owned()));
-        Some(ProbeSpec { name, protocol, port, path, interval_seconds, threshold })
+            ProbeMode::Shared { port, path } => {
+                Some(ProbeSpec::http(ProbeName::Shared, *port, path, SHARED_TIMING))
+            }
+            ProbeMode::ServiceNodePort => None,
+        }
+    }
+
+    fn health_probe(&mut self, port: u16) -> ProbeSpec {
+        ProbeSpec::http(ProbeName::AfterPort, port, HEALTH_PATH, self.timing(port))
     }
 
     fn probe(
@@ -122,10 +136,12 @@ impl Listeners<'_, '_> {
         }
         let (number, chosen) = (port.number, a::PORT_PROBE_PORT.of_port(port.number));
         let port = match self.reader.get(&chosen) {
-            Some(text) => self.chosen_port(&chosen.key(), &text)?,
+            Some(text) => self.chosen_port(&chosen.key(), &text),
             None if common.is_some() => return common.clone(),
-            None => node_port(port, self.reader)?,
+            None => node_port(port, self.reader),
         };
+        // A record may have outlived its node port, and then only kube-proxy itself is left to probe.
+        let Some(port) = port else { return Some(self.health_probe(KUBE_PROXY_HEALTH_PORT)) };
         let app_protocol = (declared.app_protocol.as_deref())
             .map(|name| ProbeProtocol::parse(name.trim()).unwrap_or(ProbeProtocol::Tcp));
         let protocol = (self.reader.get_or_warn(&a::PORT_PROBE_PROTOCOL.of_port(number), "tcp"))
@@ -191,9 +207,9 @@ impl Listeners<'_, '_> {
     }
 }
 
-/// The node port, without which the Service is refused.
+/// The node port, without which the Service is refused. Its last applied settings go on as far as they can.
 pub fn node_port(port: Port, reader: &mut Reader<'_>) -> Option<u16> {
-    if port.node_port.is_none() {
+    if port.node_port.is_none() && !reader.is_of_record {
         reader.reject(format!(
             "spec.ports: port {} has no nodePort for the load balancer to use; see spec.allocateLoadBalancerNodePorts",
             port.number

@@ -14,6 +14,8 @@ const QUOTED_CHARACTERS: usize = 120;
 pub const MOST_REPORTED: usize = 20;
 
 pub struct Reader<'a> {
+    /// It reads last applied settings, and not those that the Service has now.
+    pub is_of_record: bool,
     annotations: &'a Labels,
     /// The values under misspelt keys that restrict, by the key that was meant. They only ever narrow.
     misspelt: BTreeMap<String, &'a str>,
@@ -25,7 +27,8 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(annotations: &'a Labels) -> Self {
         let (misspelt, guessed, problems, notices) = Default::default();
-        let mut reader = Self { annotations, misspelt, guessed, problems, notices };
+        let mut reader =
+            Self { is_of_record: false, annotations, misspelt, guessed, problems, notices };
         for (key, value) in annotations {
             let Some(meant) = meant_by(key) else { continue };
             let right = format!("{PREFIX}{}", meant.name);

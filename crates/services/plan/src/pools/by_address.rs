@@ -25,15 +25,15 @@ pub fn fill<'a>(input: Input<'a>, pool: &mut PoolMembership<'a>, departures: &De
     pool.members = wanted.unwrap_or_else(|| listed.iter().map(as_listed).collect());
     pool.is_read = pool.nodes.as_ref().map(drop).map_err(Clone::clone);
 
-    let is_losing = input
-        .observed
-        .pending
-        .get(&pool.balancer)
-        .is_some_and(|it| it.left_pools.contains(&pool.id));
+    let losing =
+        input.observed.pending.get(&pool.balancer).filter(|it| it.left_pools.contains(&pool.id));
+    let is_emptied =
+        losing.is_some_and(|it| it.nodes.len() == listed.len() && it.joined_pools.is_empty());
     let keeps_one = pool.members.iter().any(|(_, member)| matches!(member, Cow::Borrowed(_)));
     pool.fill = match (pool.has_nics() || !listed.is_empty(), pool.members.is_empty()) {
         (true, true) if !listed.is_empty() => Fill::Empty,
-        (true, _) if is_losing || !keeps_one => Fill::Changing,
+        (true, _) if is_emptied => Fill::Coming,
+        (true, _) if losing.is_some() || !keeps_one => Fill::Changing,
         (true, _) => Fill::Confirmed,
         (false, false) => Fill::Coming,
         (false, true) => Fill::Empty,

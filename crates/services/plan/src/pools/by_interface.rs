@@ -139,7 +139,9 @@ impl<'a> Filler<'_, 'a> {
                 let is_in_doubt = self.note_present(member);
                 let is_leaving = pending.is_some_and(|it| it.left_pools.contains(&self.pool.id));
                 self.may_shrink |= is_leaving;
-                if is_leaving || is_in_doubt || member.state().is_busy() {
+                if is_leaving {
+                    Fill::Coming
+                } else if is_in_doubt || member.state().is_busy() {
                     Fill::Changing
                 } else {
                     Fill::Confirmed

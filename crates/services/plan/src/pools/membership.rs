@@ -91,7 +91,7 @@ impl<'a> PoolMembership<'a> {
 pub enum Fill {
     /// It has no member, and nothing can join it.
     Empty,
-    /// It has no member yet.
+    /// It has no member yet, or none that our own writes leave in it.
     Coming,
     /// It has members, but a write that is under way may take them away.
     Changing,
