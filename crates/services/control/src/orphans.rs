@@ -19,6 +19,7 @@ impl Orphans {
         }
         for orphan in found.iter().filter(|orphan| !self.known.contains(&orphan.id)) {
             let fate = match policy.orphan_grace {
+                _ if orphan.may_be_another_clusters => "it is never removed".into(),
                 Some(grace) => format!("it is removed in {} s", grace.as_secs()),
                 None => "it stays unless --remove-orphans is set".into(),
             };

@@ -67,6 +67,8 @@ impl Memory {
     pub fn forget(&mut self, service: &ServiceId) {
         self.quarantine.forget(service);
         self.inherited.remove(service);
+        // A report's patch names the version that it is for, so this one has it or has voided it.
+        self.unechoed.remove(service);
         self.lost_addresses.retain(|(id, _)| id != service);
     }
 
@@ -84,7 +86,8 @@ impl Memory {
         let expired = self.strays.iter().filter(|(_, since)| now - **since >= STRAY_GRACE);
         self.expired_strays = expired.map(|(id, _)| id.clone()).collect();
         if let Some(grace) = self.policy.orphan_grace {
-            self.orphans = since(&self.orphans, plan.orphans.iter().map(|it| &it.id), now);
+            let ours = plan.orphans.iter().filter(|it| !it.may_be_another_clusters);
+            self.orphans = since(&self.orphans, ours.map(|it| &it.id), now);
             let is_old =
                 |it: &&Orphan| self.orphans.get(&it.id).is_some_and(|at| now - *at >= grace);
             self.expired_orphans = plan.orphans.iter().filter(is_old).cloned().collect();

@@ -16,6 +16,8 @@ pub struct Orphan {
     pub service: Option<ServiceId>,
     /// The Services that it is tagged with, as `namespace/name`.
     pub keys: Vec<Name>,
+    /// Nothing shows that its Service was this cluster's, so it is reported and never removed.
+    pub may_be_another_clusters: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +25,7 @@ pub enum OrphanKind {
     Frontend,
     Rule,
     Probe,
-    /// A Local Service's own backend pool, once no rule uses it.
+    /// A Local Service's own backend pool.
     Pool,
     PublicIp,
     /// A security rule of the in-tree provider.
@@ -46,10 +48,21 @@ impl OrphanKind {
     }
 }
 
+impl Orphan {
+    pub(crate) fn new(kind: OrphanKind, id: ResourceId, service: Option<ServiceId>) -> Self {
+        Self { kind, id, service, address: None, keys: Vec::new(), may_be_another_clusters: false }
+    }
+}
+
 impl fmt::Display for Orphan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.id.short())?;
         self.address.iter().try_for_each(|address| write!(f, " ({address})"))?;
-        self.keys.iter().try_for_each(|key| write!(f, ", once of Service {key}"))
+        self.keys.iter().try_for_each(|key| write!(f, ", once of Service {key}"))?;
+        f.write_str(if self.may_be_another_clusters {
+            ", unless it is another cluster's"
+        } else {
+            ""
+        })
     }
 }

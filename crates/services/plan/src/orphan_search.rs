@@ -19,12 +19,18 @@ pub fn find<'a>(
     view: &mut View<'a>,
     services: &'a [Assignment<'a>],
 ) -> BTreeSet<Orphan> {
-    let foreign = services.iter().filter(|it| it.observed.origin == Origin::OtherCluster);
+    let of_origin = |origin| -> HashSet<_> {
+        services
+            .iter()
+            .filter(|it| it.observed.origin == origin)
+            .map(|it| it.id().clone())
+            .collect()
+    };
     let mut search = Search {
         input,
         keys: input.cluster.services.values().map(|service| &service.key).collect(),
         services,
-        foreign: foreign.map(|it| it.id().clone()).collect(),
+        foreign: of_origin(Origin::OtherCluster),
         abandoned_ips: BTreeSet::new(),
         found: BTreeSet::new(),
     };
@@ -42,7 +48,13 @@ pub fn find<'a>(
         search.look_at_legacy_rules_of(absent);
     }
     input.network.ips.all.iter().for_each(|ip| search.look_at(view, ip));
-    search.found
+    let doubtful = of_origin(Origin::Unknown);
+    let is_doubtful = |it: &Orphan| it.service.as_ref().is_some_and(|it| doubtful.contains(it));
+    search
+        .found
+        .into_iter()
+        .map(|it| Orphan { may_be_another_clusters: is_doubtful(&it), ..it })
+        .collect()
 }
 
 struct Search<'a> {
@@ -80,7 +92,7 @@ impl<'a> Search<'a> {
         for (kind, collection, name) in rules.chain(probes) {
             if let service @ Some(_) = self.absent_namesake(name) {
                 let id = balancer.id().child(collection, name);
-                self.found.insert(Orphan { kind, id, address: None, service, keys: Vec::new() });
+                self.found.insert(Orphan::new(kind, id, service));
             }
         }
         for frontend in &balancer.frontends {
@@ -96,18 +108,23 @@ impl<'a> Search<'a> {
                 continue;
             }
             self.abandoned_ips.extend(frontend.ip());
+            let id = names::frontend_id(balancer.id(), frontend.name());
             self.found.insert(Orphan {
-                kind: OrphanKind::Frontend,
-                id: names::frontend_id(balancer.id(), frontend.name()),
                 address: frontend.address,
-                service: Some(service),
                 keys: ip_of(frontend.ip()).map(|ip| ip.services.clone()).unwrap_or_default(),
+                ..Orphan::new(OrphanKind::Frontend, id, Some(service))
             });
         }
     }
 
-    /// A pool that a rule still uses goes with that rule.
+    /// A pool that a rule still uses goes with that rule, and is named only if the rule is to stay.
     fn look_at_pools_of(&mut self, absent: &Assignment<'a>) {
+        let staying = absent.observed.rules().filter(|_| absent.observed.origin == Origin::Unknown);
+        for (rule, frontend) in staying {
+            let id = names::pool_id(frontend.balancer, rule.properties.pool_name());
+            let service = self.absent_namesake(&rule.name);
+            self.found.extend(service.map(|it| Orphan::new(OrphanKind::Pool, id, Some(it))));
+        }
         for (id, balancer) in absent.own_pools(self.input) {
             let (all, name) = (&balancer.resource.properties, Name::from(id.name()));
             let targets = self.services.iter().filter_map(Assignment::target);
@@ -117,14 +134,8 @@ impl<'a> Search<'a> {
                 || all.has_other_use_for(&name)
                 || wanted.any(|it| it.pool == name);
             if !is_used {
-                let (service, keys) = (Some(absent.id().clone()), vec![absent.claim.key.clone()]);
-                self.found.insert(Orphan {
-                    kind: OrphanKind::Pool,
-                    id: id.clone(),
-                    address: None,
-                    service,
-                    keys,
-                });
+                let pool = Orphan::new(OrphanKind::Pool, id.clone(), Some(absent.id().clone()));
+                self.found.insert(Orphan { keys: vec![absent.claim.key.clone()], ..pool });
             }
         }
     }
@@ -135,7 +146,7 @@ impl<'a> Search<'a> {
             if let service @ Some(_) = self.absent_namesake(&rule.name) {
                 let (kind, id) =
                     (OrphanKind::SecurityRule, group.id().child("securityRules", &rule.name));
-                self.found.insert(Orphan { kind, id, address: None, service, keys: Vec::new() });
+                self.found.insert(Orphan::new(kind, id, service));
             }
         }
     }
@@ -156,11 +167,9 @@ impl<'a> Search<'a> {
         let suffix =
             ip.resource.name.get(self.input.settings.cluster_name.len() + 1..).unwrap_or_default();
         self.found.insert(Orphan {
-            kind: OrphanKind::PublicIp,
-            id: ip.id().clone(),
             address: ip.address,
-            service: self.absent_namesake(suffix),
             keys: ip.services.clone(),
+            ..Orphan::new(OrphanKind::PublicIp, ip.id().clone(), self.absent_namesake(suffix))
         });
     }
 }

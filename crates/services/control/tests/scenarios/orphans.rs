@@ -152,7 +152,7 @@ async fn beside_another_cluster(keys: Value, theirs: &[Value]) -> Rig {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
+async fn another_cluster_on_the_same_load_balancer_loses_nothing_as_an_orphan() {
     let one_of_several = json!({
         "loadBalancerBackendPoolConfigurationType": "nodeIP",
         "multipleStandardLoadBalancerConfigurations": [{"name": "shared", "primaryVMSet": "theirs"}],
@@ -160,7 +160,8 @@ async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
     let theirs = [service("public", &[80], &[]), service("private", &[80], &[(INTERNAL, "true")])];
     let the_only =
         json!({"loadBalancerBackendPoolConfigurationType": "nodeIP", "loadBalancerName": "shared"});
-    for keys in [the_only, one_of_several] {
+    // With several load balancers, its private Service looks like a Local one of ours whose Node has gone.
+    for (keys, reported) in [(the_only, 0), (one_of_several, 4)] {
         let mut rig = beside_another_cluster(keys, &theirs).await;
         // Their pool still lists a deleted machine, whose address one of our Nodes now has.
         let reused = json!({"name": "old", "properties": {
@@ -177,7 +178,8 @@ async fn another_cluster_on_the_same_load_balancer_has_no_orphans() {
         rig.remove_orphans_after(GRACE * SECOND).await;
         rig.sim.clear_calls();
         rig.run_for(2 * GRACE * SECOND).await;
-        assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
+        assert_eq!((kinds(&rig).len(), rig.writes()), (reported, vec![]));
+        assert!(rig.plan.orphans.iter().all(|it| it.to_string().ends_with("another cluster's")));
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use azure::Name;
-use azure::model::Rule;
+use azure::model::{PoolMember, Rule};
 use foldhash::HashSet;
 use md5::{Digest, Md5};
 use reconcile::ServiceId;
@@ -13,8 +13,9 @@ use super::service::{ObservedService, Origin, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
-use crate::observe::{ObservedBalancer, ObservedFrontend, frontend_port};
+use crate::observe::{ObservedFrontend, frontend_port};
 use crate::parse::{AddressSource, DesiredService, Ports, Service};
+use crate::tags::CLUSTER;
 
 /// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
 /// leaving if its orphans are to be removed, or if a successor asks for its address.
@@ -87,36 +88,39 @@ pub fn opened_node_ports(input: Input<'_>) -> Ports {
     opened.collect()
 }
 
-/// Whose an absent Service was. Another cluster may share a load balancer, and only the rules' pools tell.
+/// Whose an absent Service was. Another cluster may share a load balancer, and only its rules' pools and
+/// public IPs tell.
 pub fn origin(
     input: Input<'_>,
     absent: &ObservedService<'_>,
     node_addresses: &HashSet<IpAddr>,
 ) -> Origin {
-    let of_pool = |balancer: &ObservedBalancer<'_>, pool: &str| {
-        let is_named_ours = names::is_cluster_pool(input.settings, pool)
-            || absent.claim.resources.contains(&names::pool_id(balancer.id(), pool));
-        let mut members =
-            balancer.pool(pool).into_iter().flat_map(|it| it.properties.members.iter());
+    let is_our_node = |it: &PoolMember| {
+        it.properties.address().is_some_and(|it| {
+            node_addresses.contains(&it) || input.memory.ledger.nodes.contains_key(&it)
+        })
+    };
+    let of_rule = |(rule, frontend): (&Rule, &ObservedFrontend<'_>)| {
+        let name = rule.properties.pool_name();
+        let pool = input.network.balancer(frontend.balancer).and_then(|it| it.pool(name));
+        let members = pool.map(|it| &it.properties.members).filter(|it| !it.is_empty());
+        let ip = frontend.ip().and_then(|it| input.network.ips.get(it));
         match () {
-            () if is_named_ours => Origin::OurCluster,
-            // Only with several load balancers may a Service of ours have a pool of its own.
-            () if input.config.balancers.is_empty() => Origin::OtherCluster,
-            () if members.clone().next().is_none() => Origin::Unknown,
-            // One member proves nothing, since Azure gives a deleted machine's address to the next.
-            () if members.all(|it| {
-                it.properties.address().is_some_and(|it| node_addresses.contains(&it))
-            }) =>
-            {
+            () if names::is_cluster_pool(input.settings, name) => Origin::OurCluster,
+            () if absent.claim.resources.contains(&names::pool_id(frontend.balancer, name)) => {
                 Origin::OurCluster
             }
-            () => Origin::OtherCluster,
+            // Only with several load balancers may a Service of ours have a pool of its own.
+            () if input.config.balancers.is_empty() => Origin::OtherCluster,
+            () if ip.is_some_and(|it| it.is_managed() && CLUSTER.on(it.resource).is_some()) => {
+                Origin::OurCluster
+            }
+            // One member proves nothing, since Azure gives a deleted machine's address to the next.
+            () if members.is_some_and(|it| it.iter().all(is_our_node)) => Origin::OurCluster,
+            () => Origin::Unknown,
         }
     };
-    let origins = absent.parts.iter().flat_map(|parts| {
-        parts.rules.iter().map(|(rule, _)| of_pool(parts.balancer, rule.properties.pool_name()))
-    });
-    origins.min().unwrap_or(Origin::OurCluster)
+    absent.rules().map(of_rule).min().unwrap_or(Origin::OurCluster)
 }
 
 fn sound_services(input: Input<'_>) -> impl Iterator<Item = &Service> {

@@ -94,7 +94,7 @@ pub fn find<'a>(
                 pool.properties.members.iter().enumerate().filter_map(seat).collect();
             let used = used.get(&names::pool_id(balancer.id(), &pool.name));
             // The members that would go on serving may be on their way out.
-            let may_shrink = used.is_some_and(|it| it.has_nics() && it.fill == Fill::Changing);
+            let may_shrink = used.is_some_and(|it| it.has_nics() && it.fill < Fill::Confirmed);
             let down = match used {
                 Some(used) if is_offered(input, used) => {
                     let pool = UsedPool { input, services, used, seats: &seats };
