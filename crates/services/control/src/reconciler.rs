@@ -86,6 +86,7 @@ impl Reconciler {
             let carrying = pending.filter(|(_, effect)| effect.services.contains(&service.id));
             self.overtaken.extend(carrying.map(|(resource, _)| resource.clone()));
         }
+        self.memory.saw_version_of(&service.id);
         self.cluster.services.insert(service.id.clone(), service);
     }
 

@@ -67,9 +67,12 @@ impl Memory {
     pub fn forget(&mut self, service: &ServiceId) {
         self.quarantine.forget(service);
         self.inherited.remove(service);
-        // A report's patch names the version that it is for, so this one has it or has voided it.
-        self.unechoed.remove(service);
         self.lost_addresses.retain(|(id, _)| id != service);
+    }
+
+    /// A report's patch names the version that it is for, so any later one has it or has voided it.
+    pub fn saw_version_of(&mut self, service: &ServiceId) {
+        self.unechoed.remove(service);
     }
 
     /// Takes up a plan. The changes to the ledger must be stored before the plan's writes are sent.

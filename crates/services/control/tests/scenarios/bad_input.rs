@@ -1,14 +1,9 @@
 //! A bad Service is refused by name, keeps what it had, spares the rest and can be deleted.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use sim::{Effect, Fault};
 
 use crate::rig::*;
-
-fn probed_ports(rig: &Rig) -> Vec<Value> {
-    let balancer = rig.get("loadBalancers/kubernetes");
-    items(&balancer["properties"]["probes"]).map(|it| it["properties"]["port"].clone()).collect()
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_edit_names_its_field_and_changes_nothing() {
@@ -266,7 +261,7 @@ async fn a_refused_services_probe_follows_its_traffic_policy() {
         rig.apply(web(&[BAD], after));
         rig.settle().await;
         rig.assert_refused("web", BAD.0);
-        assert_eq!(probed_ports(&rig), [after.map_or(node_port.clone(), Into::into)]);
+        assert_eq!(rig.probed_ports(), [after.map_or(node_port.clone(), Into::into)]);
         rig.assert_quiet().await;
     }
 }
@@ -290,7 +285,7 @@ async fn a_refused_service_keeps_a_live_probe_whichever_node_ports_it_has() {
             rig.apply(web(has_node_port, false, &[BAD]));
             rig.settle().await;
             rig.assert_refused("web", BAD.0);
-            assert_eq!(probed_ports(&rig), [probed], "{had_node_port} {was_local}");
+            assert_eq!(rig.probed_ports(), [probed], "{had_node_port} {was_local}");
             rig.assert_quiet().await;
         }
     }
@@ -306,6 +301,6 @@ async fn without_floating_ip_a_refused_service_loses_just_the_rule_whose_node_po
     rig.apply(web);
     rig.settle().await;
     rig.assert_refused("web", "nodePort");
-    assert_eq!((rig.ports("web", "kubernetes"), probed_ports(&rig).len()), (vec![443], 1));
+    assert_eq!((rig.ports("web", "kubernetes"), rig.probed_ports().len()), (vec![443], 1));
     rig.assert_quiet().await;
 }

@@ -201,6 +201,20 @@ async fn another_cluster_on_the_same_load_balancer_keeps_its_rule_to_a_node_port
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_orphans_rule_goes_once_its_node_port_is_another_services_even_a_floating_ones() {
+    let mut rig = Rig::new().await;
+    rig.apply(on_node_port("gone", &[(INTERNAL, "true")]));
+    rig.settle().await;
+    rig.force_delete("gone");
+    let ports = on_node_port("new", &[])["spec"]["ports"].take();
+    rig.apply(with(service("new", &[], &GUARDED), "spec", "ports", ports));
+    rig.settle().await;
+    let balancer = rig.get("loadBalancers/kubernetes-internal");
+    let rules = items(&balancer["properties"]["loadBalancingRules"]).count();
+    assert_eq!((rules, rig.is_ready("new")), (0, true), "{:#?}", rig.summary());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_orphans_denial_on_the_nodes_lets_the_probes_of_the_ports_next_service_pass() {
     let mut rig = Rig::new().await;
     rig.apply(on_node_port("gone", &GUARDED));

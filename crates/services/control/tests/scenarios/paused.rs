@@ -131,3 +131,19 @@ async fn a_service_that_is_refused_a_dns_label_does_not_take_it_from_its_holder(
     rig.assert_refused("older", "Service default/holder holds");
     assert!(rig.is_ready("holder"), "{:#?}", rig.summary());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_edit_that_releases_the_probed_port_moves_the_probe() {
+    let local = with(service("web", &[80], &[]), "spec", "externalTrafficPolicy", "Local".into());
+    let mut rig =
+        serving(Drift::Report, [with(local, "spec", "healthCheckNodePort", 32000.into())]).await;
+    let edit = service("web", &[80], &[BAD]);
+    rig.apply(edit.clone());
+    rig.settle().await;
+    assert_eq!(rig.probed_ports(), [edit["spec"]["ports"][0]["nodePort"].clone()]);
+
+    // The edit is done with, so what someone changes afterwards stays.
+    edit_a_probe(&rig);
+    rig.run_for(120 * SECOND).await;
+    assert_eq!(rig.probed_ports(), [1]);
+}

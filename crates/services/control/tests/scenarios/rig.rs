@@ -502,6 +502,13 @@ impl Rig {
         rules.filter_map(|rule| rule["properties"]["frontendPort"].as_u64()).collect()
     }
 
+    pub fn probed_ports(&self) -> Vec<Value> {
+        let balancer = self.get("loadBalancers/kubernetes");
+        items(&balancer["properties"]["probes"])
+            .map(|it| it["properties"]["port"].clone())
+            .collect()
+    }
+
     /// The security group, one line for each rule and destination: `Allow Internet > 198.18.0.4:80`.
     pub fn openings(&self) -> Vec<String> {
         let group = self.get("networkSecurityGroups/nsg");

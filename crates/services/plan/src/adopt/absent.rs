@@ -14,7 +14,7 @@ use crate::input::Input;
 use crate::ledger::Claim;
 use crate::names;
 use crate::observe::{ObservedFrontend, frontend_port};
-use crate::parse::{AddressSource, DesiredService, Ports, Service};
+use crate::parse::{AddressSource, Ports, Service};
 use crate::tags::CLUSTER;
 
 /// The Services that the ledger or our load balancers name, and Kubernetes does not have. One is
@@ -78,14 +78,10 @@ fn has_namesake_at_its_address(input: Input<'_>, claim: &Claim) -> bool {
     sources.any(|it| input.pinned_address(it).is_some_and(|it| claim.addresses.contains(&it)))
 }
 
-/// The node ports that the cluster's Services may have entries for. Kubernetes gives each to one Service at a time.
-pub fn opened_node_ports(input: Input<'_>) -> Ports {
+/// The node ports that lead to the Pods of a living Service. Kubernetes gives each to one Service at a time.
+pub fn held_node_ports(input: Input<'_>) -> Ports {
     let staying = input.cluster.services.values().filter(|it| !it.is_leaving);
-    let opened = staying.flat_map(|it| {
-        let all = it.versions().flat_map(DesiredService::opened_node_ports);
-        all.filter(|port| it.asked().has_node_port(*port))
-    });
-    opened.collect()
+    staying.flat_map(|it| it.asked().node_ports()).collect()
 }
 
 /// Whose an absent Service was. Another cluster may share a load balancer, and only its rules' pools and

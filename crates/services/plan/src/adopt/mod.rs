@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet};
 use reconcile::{ServiceId, Step, View};
 
 pub use self::absent::absent_services;
-use self::absent::{opened_node_ports, origin};
+use self::absent::{held_node_ports, origin};
 use self::clues::{claim_by_clues, claim_entries, claim_hidden_entries, claim_unfinished};
 use self::service::claim_shown;
 pub use self::service::{ObservedService, Origin, PartsByService};
@@ -44,7 +44,7 @@ pub fn adopt<'a>(
         .values()
         .filter(|it| it.denies_addresses && !it.ports.is_empty());
     let denied: HashSet<_> = denying.flat_map(|it| it.all_addresses()).collect();
-    let opened = if absent.is_empty() { Ports::new() } else { opened_node_ports(input) };
+    let held = if absent.is_empty() { Ports::new() } else { held_node_ports(input) };
     let nodes = input.cluster.nodes.values().filter(|_| !absent.is_empty());
     let node_addresses = nodes.flat_map(|it| it.addresses.iter().copied()).collect();
     let present = present.map(|service| (service, false));
@@ -92,7 +92,7 @@ pub fn adopt<'a>(
         }
         // Another cluster has node ports of its own.
         if is_absent && it.origin == Origin::OurCluster {
-            it.passed_on_ports = &it.claim.node_ports & &opened;
+            it.passed_on_ports = &it.claim.node_ports & &held;
         }
         it.rules_known = are_rules_known(input, view, &it);
         if it.rules_known.is_ok() {

@@ -26,7 +26,7 @@ pub struct ObservedService<'a> {
     pub is_claimed: bool,
     /// The resources with an unconfirmed write on its behalf.
     pub pending: Vec<&'a ResourceId>,
-    /// It is absent, and other Services now open these node ports of its.
+    /// It is absent, and other Services now have these node ports of its.
     pub passed_on_ports: Ports,
     /// Passes if its rules and their addresses are just those that `parts` shows.
     pub rules_known: Step<()>,

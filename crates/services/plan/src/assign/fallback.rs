@@ -58,11 +58,15 @@ pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Opt
     standing_record(input, it).filter(|was| is_sure && may_be_left(was))
 }
 
-/// The settings to go back to from refused ones. Unless a change of ours has come after them, going back is
-/// a repair of drift.
+/// The settings to go back to from refused ones. Going back is a repair of drift, unless a change of ours has
+/// come after them or the edit has taken away a port that is probed.
 pub fn after_refusal<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     standing_record(input, it).filter(|was| {
-        it.is_status_behind() || (input.repairs_drift_of(it.service) && describes(input, was, it))
+        let mut probed =
+            it.parts.iter().flat_map(|it| &it.probes).filter_map(|it| it.properties.port);
+        let may_write =
+            input.repairs_drift_of(it.service) || probed.any(|it| was.released_ports.contains(&it));
+        it.is_status_behind() || (may_write && describes(input, was, it))
     })
 }
 
