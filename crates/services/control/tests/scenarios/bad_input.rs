@@ -304,3 +304,33 @@ async fn without_floating_ip_a_refused_service_loses_just_the_rule_whose_node_po
     assert_eq!((rig.ports("web", "kubernetes"), rig.probed_ports().len()), (vec![443], 1));
     rig.assert_quiet().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_port_that_stays_is_not_probed_at_one_that_a_refused_edit_has_removed() {
+    let at_port_80 = ("port_443_health-probe_port", "80");
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80, 443], &[at_port_80]));
+    rig.settle().await;
+    let of_port_80 = rig.probed_ports().remove(0);
+    rig.apply(service("web", &[443], &[at_port_80, BAD]));
+    rig.settle().await;
+    assert_eq!(rig.probed_ports(), [of_port_80, 10256.into()]);
+    rig.assert_quiet().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_is_repaired_whatever_the_order_of_its_addresses() {
+    let additional = ("azure-additional-public-ips", "203.0.113.1");
+    let mut rig = Rig::new().await;
+    rig.apply(service("web", &[80], &[additional]));
+    rig.settle().await;
+    let ingress = &mut rig.services.get_mut("web").unwrap()["status"]["loadBalancer"]["ingress"];
+    ingress.as_array_mut().unwrap().reverse();
+    // The controller patches no status for the order alone.
+    rig.loses_patches = true;
+    rig.apply(service("web", &[80], &[additional, BAD]));
+    rig.run_for(10 * SECOND).await;
+    rig.edit("loadBalancers/kubernetes", "loadBalancingRules", Vec::clear);
+    rig.run_for(600 * SECOND).await;
+    assert_eq!(rig.ports("web", "kubernetes"), [80]);
+}

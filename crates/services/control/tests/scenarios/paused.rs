@@ -133,16 +133,20 @@ async fn a_service_that_is_refused_a_dns_label_does_not_take_it_from_its_holder(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_edit_that_releases_the_probed_port_moves_the_probe() {
-    let local = with(service("web", &[80], &[]), "spec", "externalTrafficPolicy", "Local".into());
-    let mut rig =
-        serving(Drift::Report, [with(local, "spec", "healthCheckNodePort", 32000.into())]).await;
-    let edit = service("web", &[80], &[BAD]);
-    rig.apply(edit.clone());
-    rig.settle().await;
-    assert_eq!(rig.probed_ports(), [edit["spec"]["ports"][0]["nodePort"].clone()]);
+async fn the_probe_follows_each_refused_change_of_node_port_and_its_undoing() {
+    let web = |node_port: u16, annotations| {
+        let mut web = service("web", &[80], annotations);
+        web["spec"]["ports"][0]["nodePort"] = node_port.into();
+        web
+    };
+    let mut rig = serving(Drift::Report, [web(31000, &[])]).await;
+    for (node_port, annotations) in [(31500, &[BAD][..]), (31600, &[BAD]), (31000, &[])] {
+        rig.apply(web(node_port, annotations));
+        rig.settle().await;
+        assert_eq!(rig.probed_ports(), [node_port]);
+    }
 
-    // The edit is done with, so what someone changes afterwards stays.
+    // The edits are done with, so what someone changes afterwards stays.
     edit_a_probe(&rig);
     rig.run_for(120 * SECOND).await;
     assert_eq!(rig.probed_ports(), [1]);

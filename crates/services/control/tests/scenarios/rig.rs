@@ -46,7 +46,7 @@ pub struct Rig {
     /// No patch to a Service lands.
     pub loses_patches: bool,
     policy: Policy,
-    services: BTreeMap<String, Value>,
+    pub services: BTreeMap<String, Value>,
     nodes: BTreeMap<String, Value>,
     created: u32,
 }

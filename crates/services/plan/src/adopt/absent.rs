@@ -111,7 +111,7 @@ pub fn origin(
             () if ip.is_some_and(|it| it.is_managed() && CLUSTER.on(it.resource).is_some()) => {
                 Origin::OurCluster
             }
-            // One member proves nothing, since Azure gives a deleted machine's address to the next.
+            // Azure gives a deleted machine's address to the next, so all of its traffic must come to our Nodes.
             () if members.is_some_and(|it| it.iter().all(is_our_node)) => Origin::OurCluster,
             () => Origin::Unknown,
         }

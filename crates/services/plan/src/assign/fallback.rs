@@ -59,13 +59,10 @@ pub fn after_failed_write<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Opt
 }
 
 /// The settings to go back to from refused ones. Going back is a repair of drift, unless a change of ours has
-/// come after them or the edit has taken away a port that is probed.
+/// come after them or the edit has changed the ports at which the Nodes answer.
 pub fn after_refusal<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     standing_record(input, it).filter(|was| {
-        let mut probed =
-            it.parts.iter().flat_map(|it| &it.probes).filter_map(|it| it.properties.port);
-        let may_write =
-            input.repairs_drift_of(it.service) || probed.any(|it| was.released_ports.contains(&it));
+        let may_write = input.repairs_drift_of(it.service) || was.follows_node_ports;
         it.is_status_behind() || (may_write && describes(input, was, it))
     })
 }
@@ -80,7 +77,7 @@ pub fn leaves_last_applied(it: &ObservedService<'_>, target: &Target<'_>) -> boo
 /// The last applied settings, unless other addresses have been reported or Azure has confirmed later settings.
 fn standing_record<'a>(input: Input<'_>, it: &ObservedService<'a>) -> Option<&'a Applied> {
     let is_overtaken =
-        it.is_ahead_of_status() || input.last_reported(it.service) != it.service.reported;
+        it.is_ahead_of_status() || !it.service.reports(input.last_reported(it.service));
     it.service.reported_record().filter(|_| !is_overtaken)
 }
 

@@ -52,8 +52,7 @@ pub fn unechoed(
         let addresses =
             report.addresses().or_else(|| input.memory.unechoed.get(id).map(Vec::as_slice))?;
         let service = input.cluster.services.get(id)?;
-        (service.reported != addresses && !service.is_leaving)
-            .then(|| (id.clone(), addresses.into()))
+        (!service.reports(addresses) && !service.is_leaving).then(|| (id.clone(), addresses.into()))
     };
     reports.iter().filter_map(differing).collect()
 }

@@ -2,7 +2,6 @@
 //!
 //! They are the message of a condition, so they change in the same patch as the Service's address.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -18,7 +17,7 @@ use super::access::Access;
 use super::annotation::PREFIX;
 use super::condition::{Condition, LONGEST_MESSAGE};
 use super::desired::{DesiredService, is_local};
-use super::port::{Port, port_number};
+use super::port::Port;
 use super::reader::Reader;
 
 const INTRODUCTION: &str = "Azure confirmed the settings with the digest ";
@@ -42,8 +41,8 @@ pub struct Applied {
     pub is_narrowed: bool,
     /// The present settings have changed what the record says.
     pub is_amended: bool,
-    /// The ports on the Nodes that it had, and that its probes have had to leave.
-    pub released_ports: Vec<u16>,
+    /// Among those changes is where the Nodes take its traffic or its probes.
+    pub follows_node_ports: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -166,12 +165,10 @@ impl Applied {
         desired.is_local = is_local(&recorded);
         let is_narrowed = record.access.is_some();
         desired.access = record.access.unwrap_or(desired.access);
+        let follows_node_ports = desired.leave_removed_ports(&present.desired) || spec != recorded;
         let unnarrowed = desired.clone();
         desired.narrow(&present.desired);
-        let is_amended = spec != recorded || desired != unnarrowed;
-        let probed = desired.listeners.iter().filter_map(|it| Some(it.probe.as_ref()?.port));
-        let kept: BTreeSet<_> = probed.chain(ports_on_nodes(present_spec)).collect();
-        let released_ports = ports_on_nodes(&recorded).filter(|it| !kept.contains(it)).collect();
+        let is_amended = follows_node_ports || desired != unnarrowed;
         // A settled Service keeps one copy of its settings.
         let revision = match desired == *present.desired && digest == present.digest {
             true => present.clone(),
@@ -185,7 +182,7 @@ impl Applied {
             addresses: record.addresses,
             is_narrowed,
             is_amended,
-            released_ports,
+            follows_node_ports,
         })
     }
 
@@ -193,11 +190,6 @@ impl Applied {
     pub fn is_narrower_than(&self, desired: &DesiredService) -> bool {
         self.is_narrowed && self.revision.desired.access != desired.access
     }
-}
-
-fn ports_on_nodes(spec: &core::ServiceSpec) -> impl Iterator<Item = u16> {
-    let node_ports = spec.ports.iter().flatten().map(|it| it.node_port);
-    node_ports.chain([spec.health_check_node_port]).filter_map(port_number)
 }
 
 /// Kubernetes serves only a Service's present node ports.

@@ -11,7 +11,7 @@ use reconcile::Family;
 
 use super::access::Access;
 use super::annotation::{self as a, Annotation};
-use super::listener::{Listener, Listeners, MOST_PORTS, node_port};
+use super::listener::{Listener, Listeners, MOST_PORTS, ProbeSpec, node_port};
 use super::port::{Port, Ports, Protocol};
 use super::private_link::DesiredPrivateLink;
 use super::reader::{Reader, invalid};
@@ -180,6 +180,23 @@ impl DesiredService {
             self.ports.retain(|it| is_held(it) != Some(false));
             self.listeners.retain(|it| it.all_ports || is_held(&it.port) == Some(true));
         }
+    }
+
+    /// A rule whose port stays may be probed at the node port of one that has gone. Returns whether a probe had to move.
+    pub fn leave_removed_ports(&mut self, present: &Self) -> bool {
+        let (released, staying) =
+            (&self.node_ports() - &present.node_ports(), present.frontend_ports());
+        let listeners = self
+            .listeners
+            .iter_mut()
+            .filter(|it| it.all_ports || staying.contains(&(it.port.protocol, it.port.number)));
+        let probes = listeners.filter_map(|it| it.probe.as_mut());
+        let mut has_moved = false;
+        for probe in probes.filter(|it| released.contains(&(Protocol::Tcp, it.port))) {
+            *probe = ProbeSpec::of_kube_proxy((probe.interval_seconds, probe.threshold));
+            has_moved = true;
+        }
+        has_moved
     }
 
     fn read_public_ip(&mut self, reader: &mut Reader<'_>) {

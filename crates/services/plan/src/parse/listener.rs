@@ -39,6 +39,11 @@ pub struct ProbeSpec {
 }
 
 impl ProbeSpec {
+    /// A record may have outlived its node port, and then only kube-proxy itself is left to probe.
+    pub fn of_kube_proxy(timing: (u32, u32)) -> Self {
+        Self::http(ProbeName::AfterPort, KUBE_PROXY_HEALTH_PORT, HEALTH_PATH, timing)
+    }
+
     fn http(
         name: ProbeName,
         port: u16,
@@ -111,17 +116,14 @@ impl Listeners<'_, '_> {
         match &self.config.probe_mode {
             _ if self.is_local => {
                 let port = port_number(self.spec.health_check_node_port);
-                Some(self.health_probe(port.filter(|_| !self.is_proxied)?))
+                let port = port.filter(|_| !self.is_proxied)?;
+                Some(ProbeSpec::http(ProbeName::AfterPort, port, HEALTH_PATH, self.timing(port)))
             }
             ProbeMode::Shared { port, path } => {
                 Some(ProbeSpec::http(ProbeName::Shared, *port, path, SHARED_TIMING))
             }
             ProbeMode::ServiceNodePort => None,
         }
-    }
-
-    fn health_probe(&mut self, port: u16) -> ProbeSpec {
-        ProbeSpec::http(ProbeName::AfterPort, port, HEALTH_PATH, self.timing(port))
     }
 
     fn probe(
@@ -140,8 +142,7 @@ impl Listeners<'_, '_> {
             None if common.is_some() => return common.clone(),
             None => node_port(port, self.reader),
         };
-        // A record may have outlived its node port, and then only kube-proxy itself is left to probe.
-        let Some(port) = port else { return Some(self.health_probe(KUBE_PROXY_HEALTH_PORT)) };
+        let Some(port) = port else { return Some(ProbeSpec::of_kube_proxy(self.timing(number))) };
         let app_protocol = (declared.app_protocol.as_deref())
             .map(|name| ProbeProtocol::parse(name.trim()).unwrap_or(ProbeProtocol::Tcp));
         let protocol = (self.reader.get_or_warn(&a::PORT_PROBE_PROTOCOL.of_port(number), "tcp"))

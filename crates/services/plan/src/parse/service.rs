@@ -149,8 +149,13 @@ impl Service {
 
     /// Its last applied settings, unless another program has put other addresses in its status since.
     pub(crate) fn reported_record(&self) -> Option<&Applied> {
-        let reported = BTreeSet::from_iter(&self.reported);
-        self.applied.as_ref().filter(|it| BTreeSet::from_iter(&it.addresses) == reported)
+        self.applied.as_ref().filter(|it| self.reports(&it.addresses))
+    }
+
+    /// Whether its status has just these addresses. Their order is never patched.
+    pub(crate) fn reports(&self, addresses: &[IpAddr]) -> bool {
+        self.reported == addresses
+            || BTreeSet::from_iter(&self.reported) == BTreeSet::from_iter(addresses)
     }
 
     pub(crate) fn recorded_digest(&self) -> Option<&str> {
