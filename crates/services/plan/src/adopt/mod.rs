@@ -22,7 +22,7 @@ use self::service::claim_shown;
 pub use self::service::{ObservedService, Origin, PartsByService};
 use crate::input::Input;
 use crate::ledger::Claim;
-use crate::observe::{ObservedIp, ip_scope, node_port, single_frontend_port};
+use crate::observe::{ObservedFrontend, ObservedIp, ip_scope, node_port, single_frontend_port};
 use crate::parse::{Access, Ports, Service};
 
 /// The `present` Services and the `absent` ones, oldest first.
@@ -66,8 +66,8 @@ pub fn adopt<'a>(
         let stored = input.memory.ledger.services.get(&service.id);
         let stored = stored.filter(|claim| !(input.memory.is_restored && is_stale(claim, service)));
         // Our writes come after their claim, so what it lacks is the work of whoever led since.
-        let is_current =
-            stored.is_some_and(|claim| !input.memory.is_restored || has_all_parts(claim, &it));
+        let is_current = stored
+            .is_some_and(|claim| !input.memory.is_restored || has_all_parts(input, claim, &it));
         match stored {
             Some(claim) => {
                 it.claim = Claim::clone(claim);
@@ -121,8 +121,17 @@ fn may_be_outdated((digest, admitted): &(String, Access), service: &Service) -> 
     *digest != service.present.digest && *admitted != service.asked().access
 }
 
-fn has_all_parts(claim: &Claim, service: &ObservedService<'_>) -> bool {
-    service.parts.iter().all(|it| claim.resources.contains(it.balancer.id()))
+fn has_all_parts(input: Input<'_>, claim: &Claim, service: &ObservedService<'_>) -> bool {
+    // The lists of other resource groups may be unread, so only its name tells that a public IP there is the Service's.
+    let ips = service.frontends().filter_map(ObservedFrontend::ip);
+    let own_ips =
+        ips.filter(|it| !input.is_at_home(it) && it.name().contains(service.id().as_str()));
+    service
+        .parts
+        .iter()
+        .map(|it| it.balancer.id())
+        .chain(own_ips)
+        .all(|it| claim.resources.contains(it))
         && service.rules().all(|(rule, _)| {
             single_frontend_port(rule).is_none_or(|it| claim.ports.contains(&it))
                 && node_port(rule).is_none_or(|it| claim.node_ports.contains(&it))
