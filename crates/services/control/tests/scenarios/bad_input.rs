@@ -269,8 +269,8 @@ async fn a_refused_services_probe_follows_its_traffic_policy() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_service_keeps_a_live_probe_whichever_node_ports_it_has() {
     let web = |has_node_port: bool, is_local: bool, annotations| {
-        let mut web = service("web", &[80], annotations);
-        web["spec"]["ports"][0]["nodePort"] = json!(has_node_port.then_some(31000));
+        let mut web =
+            with_node_port(service("web", &[80], annotations), has_node_port.then_some(31000));
         if is_local {
             web["spec"]["externalTrafficPolicy"] = "Local".into();
             web["spec"]["healthCheckNodePort"] = 32000.into();
@@ -278,13 +278,17 @@ async fn a_refused_service_keeps_a_live_probe_whichever_node_ports_it_has() {
         web
     };
     for (had_node_port, was_local) in [(false, true), (true, true), (true, false)] {
-        for (has_node_port, probed) in [(true, 31000), (false, 10256)] {
+        for (has_node_port, annotations, why, probed) in [
+            (true, &[BAD][..], BAD.0, 31000),
+            (false, &[BAD], BAD.0, 10256),
+            (false, &[], "nodePort", 10256),
+        ] {
             let mut rig = Rig::new().await;
             rig.apply(web(had_node_port, was_local, &[]));
             rig.settle().await;
-            rig.apply(web(has_node_port, false, &[BAD]));
+            rig.apply(web(has_node_port, false, annotations));
             rig.settle().await;
-            rig.assert_refused("web", BAD.0);
+            rig.assert_refused("web", why);
             assert_eq!(rig.probed_ports(), [probed], "{had_node_port} {was_local}");
             rig.assert_quiet().await;
         }
@@ -294,11 +298,10 @@ async fn a_refused_service_keeps_a_live_probe_whichever_node_ports_it_has() {
 #[tokio::test(start_paused = true)]
 async fn without_floating_ip_a_refused_service_loses_just_the_rule_whose_node_port_it_gave_up() {
     let mut rig = Rig::new().await;
-    let mut web = service("web", &[80, 443], &[NO_FLOAT]);
+    let web = service("web", &[80, 443], &[NO_FLOAT]);
     rig.apply(web.clone());
     rig.settle().await;
-    web["spec"]["ports"][0]["nodePort"].take();
-    rig.apply(web);
+    rig.apply(with_node_port(web, None));
     rig.settle().await;
     rig.assert_refused("web", "nodePort");
     assert_eq!((rig.ports("web", "kubernetes"), rig.probed_ports().len()), (vec![443], 1));

@@ -6,6 +6,7 @@ use services_plan::OrphanKind;
 use crate::rig::*;
 
 const GRACE: u32 = 600;
+const NODE_PORT: u16 = 31001;
 const OF_A_PUBLIC_SERVICE: [OrphanKind; 4] =
     [OrphanKind::Frontend, OrphanKind::Rule, OrphanKind::Probe, OrphanKind::PublicIp];
 
@@ -152,6 +153,16 @@ async fn beside_another_cluster(keys: Value, theirs: &[Value]) -> Rig {
 }
 
 #[tokio::test(start_paused = true)]
+async fn another_cluster_with_a_pool_of_nics_on_the_same_load_balancer_has_no_orphans() {
+    let theirs = [service("public", &[80], &[]), service("private", &[80], &[(INTERNAL, "true")])];
+    let mut rig = beside_another_cluster(json!({"loadBalancerName": "shared"}), &theirs).await;
+    rig.remove_orphans_after(GRACE * SECOND).await;
+    rig.sim.clear_calls();
+    rig.run_for(2 * GRACE * SECOND).await;
+    assert_eq!((kinds(&rig), rig.writes()), (vec![], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_cluster_on_the_same_load_balancer_loses_nothing_as_an_orphan() {
     let one_of_several = json!({
         "loadBalancerBackendPoolConfigurationType": "nodeIP",
@@ -184,9 +195,12 @@ async fn another_cluster_on_the_same_load_balancer_loses_nothing_as_an_orphan() 
 }
 
 fn on_node_port(name: &str, annotations: &[(&str, &str)]) -> Value {
-    let mut service = service(name, &[80], &[annotations, &[NO_FLOAT]].concat());
-    service["spec"]["ports"][0]["nodePort"] = 31001.into();
-    service
+    with_node_port(service(name, &[80], &[annotations, &[NO_FLOAT]].concat()), Some(NODE_PORT))
+}
+
+fn rules_on(rig: &Rig, balancer: &str) -> usize {
+    items(&rig.get(&format!("loadBalancers/{balancer}"))["properties"]["loadBalancingRules"])
+        .count()
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,8 +209,7 @@ async fn another_cluster_on_the_same_load_balancer_keeps_its_rule_to_a_node_port
     let mut rig = beside_another_cluster(json!({"loadBalancerName": "shared"}), &theirs).await;
     rig.apply(on_node_port("ours", &[]));
     rig.run_for(60 * SECOND).await;
-    let balancer = rig.get("loadBalancers/shared-internal");
-    let rules = items(&balancer["properties"]["loadBalancingRules"]).count();
+    let rules = rules_on(&rig, "shared-internal");
     assert_eq!((rules, rig.is_ready("ours")), (1, true), "{:#?}", rig.summary());
 }
 
@@ -206,11 +219,9 @@ async fn an_orphans_rule_goes_once_its_node_port_is_another_services_even_a_floa
     rig.apply(on_node_port("gone", &[(INTERNAL, "true")]));
     rig.settle().await;
     rig.force_delete("gone");
-    let ports = on_node_port("new", &[])["spec"]["ports"].take();
-    rig.apply(with(service("new", &[], &GUARDED), "spec", "ports", ports));
+    rig.apply(with_node_port(service("new", &[80], &GUARDED), Some(NODE_PORT)));
     rig.settle().await;
-    let balancer = rig.get("loadBalancers/kubernetes-internal");
-    let rules = items(&balancer["properties"]["loadBalancingRules"]).count();
+    let rules = rules_on(&rig, "kubernetes-internal");
     assert_eq!((rules, rig.is_ready("new")), (0, true), "{:#?}", rig.summary());
 }
 

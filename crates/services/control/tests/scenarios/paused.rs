@@ -134,10 +134,8 @@ async fn a_service_that_is_refused_a_dns_label_does_not_take_it_from_its_holder(
 
 #[tokio::test(start_paused = true)]
 async fn the_probe_follows_each_refused_change_of_node_port_and_its_undoing() {
-    let web = |node_port: u16, annotations| {
-        let mut web = service("web", &[80], annotations);
-        web["spec"]["ports"][0]["nodePort"] = node_port.into();
-        web
+    let web = |node_port, annotations| {
+        with_node_port(service("web", &[80], annotations), Some(node_port))
     };
     let mut rig = serving(Drift::Report, [web(31000, &[])]).await;
     for (node_port, annotations) in [(31500, &[BAD][..]), (31600, &[BAD]), (31000, &[])] {

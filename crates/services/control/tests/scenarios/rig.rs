@@ -73,6 +73,12 @@ pub fn with(mut object: Value, part: &str, field: &str, value: Value) -> Value {
     object
 }
 
+/// Gives the Service's first port this node port, or none.
+pub fn with_node_port(mut service: Value, node_port: Option<u16>) -> Value {
+    service["spec"]["ports"][0]["nodePort"] = json!(node_port);
+    service
+}
+
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> + Clone {
     value.as_array().into_iter().flatten()
 }
